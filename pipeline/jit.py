@@ -25,7 +25,7 @@ FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 def kernel(function: Function) -> Function:
     """Compile on first call. A kernel releases the GIL and checks no bounds.
 
-    It may use kernels and constants from its own folder, and from those directly in `pipeline/`.
+    It may use kernels and constants from its own folder, and from anywhere in `pipeline/`.
     """
     compiled = numba.njit(nogil=True, fastmath=FAST_MATH, error_model="numpy")(function)
     usual = numba.config.CACHE_DIR
@@ -52,12 +52,16 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _cache_folder(package: Path) -> Path:
-    """numba notices a change only in a kernel's own file, so key the folder by its neighbours."""
-    sources = sorted({*package.glob("*.py"), *Path(__file__).parent.glob("*.py")})
-    key = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+    """numba notices a change only in a kernel's own file, so key the folder by all it may use."""
+    key = hashlib.sha256(_digest(Path(__file__).parent, "**/*.py") + _digest(package, "*.py"))
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "prismd"
     root = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("CACHE_DIRECTORY") or home
     return Path(root, key.hexdigest()[:16])
+
+
+@cache
+def _digest(folder: Path, pattern: str) -> bytes:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.glob(pattern))))).digest()
 
 
 class _FirstRunNotice(event.Listener):  # type: ignore[misc]
