@@ -15,9 +15,9 @@ from benchmarks.table import figure, report
 from benchmarks.timing import best_seconds, peer_seconds
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Frame
+from prismd.pipeline.compute.workers import single_threaded_blas
 from prismd.pipeline.spectral.options import Options
 from prismd.pipeline.spectral.stage import SpectralStage
-from prismd.pipeline.workers import single_threaded_blas
 from prismd.sim.flight import SCALE, Flight, SimFlight
 
 FOUR = "cem", "mf", "ace", "rx"

@@ -90,8 +90,8 @@ def rig(pairs=100):
 def forest():
     from sklearn.ensemble import RandomForestClassifier
 
-    from prismd.pipeline.dual_band.training.graph import save_classifier
-    from prismd.pipeline.dual_band.training.search import Fitted
+    from prismd.training.dual_band.graph import save_classifier
+    from prismd.training.dual_band.search import Fitted
 
     blocks = [Block(seed, 1_400, 256, 16) for seed in range(20)]
     truth = [truth_of(block, 0) for block in blocks]

@@ -17,9 +17,9 @@ from benchmarks.table import figure, report
 from benchmarks.timing import best_seconds, cli_seconds, peer_seconds, script_seconds
 from prismd.formats.cube import Cube
 from prismd.formats.spectrum import Spectrum
-from prismd.pipeline.published.spectral_nn import train_spectral
 from prismd.sim.flight import SCALE
-from tests.pipeline.published.scenes import scene
+from prismd.training.spectral_nn.trainer import train_spectral
+from tests.pipeline.spectral.scenes import scene
 from tests.support import save_flight
 
 SMALL, LARGE = (97, 113, 189), (131, 601, 251)

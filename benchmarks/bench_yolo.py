@@ -27,13 +27,13 @@ from benchmarks.table import figure, report
 from benchmarks.timing import best_seconds, cli_seconds, script_seconds
 from prismd.messages import Frame, Sensor
 from prismd.pipeline.tracking import Tracker
-from prismd.pipeline.training.export import export
-from prismd.pipeline.training.head import Network
-from prismd.pipeline.training.networks import Design
 from prismd.pipeline.yolo.detector import Detector
 from prismd.pipeline.yolo.stage import Yolo, YoloStage
 from prismd.sim.road import Road, RoadView
 from prismd.sim.road_dataset import SHOT
+from prismd.training.yolo.export import export
+from prismd.training.yolo.head import Network
+from prismd.training.yolo.networks import Design
 
 SHIPPED = Path(prismd.__file__).parent / "configs/models/sim-road.onnx"
 PFOD_FLOP_PER_PIXEL = 16_600

@@ -12,8 +12,8 @@ from scipy import ndimage
 
 import prismd
 from benchmarks.methods_table import heading, row, tasks, there_and_back
-from prismd.pipeline.evaluation.metrics import Curve
-from tests.pipeline.published.scenes import fly
+from prismd.evaluation.metrics import Curve
+from tests.pipeline.spectral.scenes import fly
 
 
 def bent(value, amount, rng):

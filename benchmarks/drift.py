@@ -5,9 +5,9 @@ import psutil
 
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Frame, Scores
+from prismd.pipeline.compute.workers import single_threaded_blas
 from prismd.pipeline.spectral.options import Options
 from prismd.pipeline.spectral.stage import SpectralStage
-from prismd.pipeline.workers import single_threaded_blas
 from prismd.sim.flight import SCALE, Flight, SimFlight
 from tests.reference import RecursiveReference, error
 

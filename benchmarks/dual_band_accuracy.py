@@ -18,18 +18,18 @@ from pathlib import Path
 
 import numpy as np
 
+from prismd.evaluation.mean_ap import mean_average_precision
+from prismd.formats.yolo_dataset import open_dataset
 from prismd.messages import Detection, Frame
 from prismd.pipeline.dual_band.bins import bins_at
 from prismd.pipeline.dual_band.candidates import OVERLAP
 from prismd.pipeline.dual_band.classifier import CLUTTER
-from prismd.pipeline.dual_band.labelled import block_and_range, read_pair
 from prismd.pipeline.dual_band.recogniser import Recogniser, Recognition
 from prismd.pipeline.yolo.boxes import suppress
-from prismd.pipeline.yolo.dataset import open_dataset
 from prismd.pipeline.yolo.detector import Detector, Options
-from prismd.pipeline.yolo.evaluation import mean_average_precision
 from prismd.sim.dual_band.data_set import TEST, TRAIN
 from prismd.sim.dual_band.returns import LABELS
+from prismd.training.dual_band.labelled import block_and_range, read_pair
 
 CORES = len(os.sched_getaffinity(0))
 BOTH = "--planes 808nm,905nm"

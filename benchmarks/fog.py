@@ -14,8 +14,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from prismd.pipeline.yolo.dataset import open_dataset
-from prismd.pipeline.yolo.evaluation import evaluate
+from prismd.evaluation.mean_ap import evaluate
+from prismd.formats.yolo_dataset import open_dataset
 
 BUDGET = ["--epochs", "25", "--batch", "32"]
 MODELS = {

@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 import prismd
-from prismd.pipeline.evaluation.metrics import Curve, Truth
+from prismd.evaluation.metrics import Curve, Truth
 from prismd.pipeline.materials.bands import Sweep, band_distances
 from prismd.sim.camouflage import TARGETS, laboratory
 from prismd.sim.grassland import Grassland

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 
 import prismd
+from prismd.evaluation.comparison import methods_for, run
+from prismd.evaluation.mask import read_mask
+from prismd.evaluation.metrics import Curve, Truth
 from prismd.formats.cube import open_cube
 from prismd.formats.spectrum import Spectrum
-from prismd.pipeline.evaluation.comparison import methods_for, run
-from prismd.pipeline.evaluation.mask import read_mask
-from prismd.pipeline.evaluation.metrics import Curve, Truth
-from prismd.pipeline.published.spectral_nn import train_spectral
 from prismd.pipeline.spectral.options import METHODS, Options
-from tests.pipeline.published.scenes import fly, scene
+from prismd.training.spectral_nn.trainer import train_spectral
+from tests.pipeline.spectral.scenes import fly, scene
 
 
 def row(*cells):

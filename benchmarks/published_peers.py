@@ -7,7 +7,7 @@ import torch
 from sklearn.cluster import KMeans
 from sklearn.linear_model import orthogonal_mp_gram
 
-from tests.pipeline.published import reference
+from tests.pipeline.spectral import reference
 
 
 def columns(cube):
@@ -95,7 +95,7 @@ mask, target = cv2.imread(mask, 0).ravel() > 0, np.loadtxt(target, delimiter=","
 
 ECEM = f"""{_OPEN}
 import tifffile
-from tests.pipeline.published.reference import ecem
+from tests.pipeline.spectral.reference import ecem
 top = cube.max()
 score = ecem(np.divide(cube.reshape(-1, len(target)).T, top, dtype=float, order="C"), target / top)
 tifffile.imwrite(out + "/peer.tif", score.reshape(cube.shape[:2]).astype("f4"))
@@ -124,7 +124,7 @@ for number, axes in enumerate(plots):
 
 TRAIN = f"""{_OPEN}
 import torch
-from tests.pipeline.published.reference import spectral_nn
+from tests.pipeline.spectral.reference import spectral_nn
 x, y = torch.tensor(cube.reshape(-1, len(target))), torch.tensor(mask).float()
 x = (x - x.mean(0)) / x.std(0)
 shapes = (len(target), 128), 128, (), (128, 64), 64, (), (64, 1), 1

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from prismd.formats.yolo_dataset import open_dataset
 from prismd.pipeline.dual_band.bins import RANGES_M
 from prismd.pipeline.dual_band.pairing import Pairs
 from prismd.pipeline.dual_band.spots import find_spots
-from prismd.pipeline.yolo.dataset import open_dataset
 from prismd.sim.dual_band.block import Block
 from prismd.sim.dual_band.data_set import PAIRING, pair_of
 

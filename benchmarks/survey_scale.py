@@ -15,11 +15,11 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import best_seconds
-from prismd.daemon.survey.job import load_job
-from prismd.daemon.survey.main import run_survey
 from prismd.formats.writing import write_header
 from prismd.messages import Sensor
 from prismd.sim.flight import SCALE, Flight, SimFlight
+from prismd.survey.job import load_job
+from prismd.survey.main import run_survey
 
 TARGET = Path(__file__).parents[1] / "configs/targets/sim-green-plastic.csv"
 LINES, SAMPLES, BANDS = 1705, 3461, 272

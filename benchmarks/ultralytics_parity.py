@@ -19,8 +19,8 @@ import yaml
 from ultralytics import YOLO
 from ultralytics.nn.tasks import DetectionModel, yaml_model_load
 
+from prismd.formats.images import read_image
 from prismd.pipeline.yolo.detector import Detector, Options
-from prismd.pipeline.yolo.images import read_image
 
 CASES = {  # architecture, channels, classes, and what to export
     "v8": ("yolov8n", 3, 80, {}),

@@ -1,1 +1,1 @@
-"""The running service and its command line."""
+"""The running service."""

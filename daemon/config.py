@@ -6,10 +6,10 @@ from typing import Annotated
 from pydantic import Field, SerializeAsAny, StringConstraints
 
 from prismd.bus import DEFAULT_ENDPOINT
-from prismd.daemon.view.settings import View
 from prismd.drivers.driver import Driver
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import ConfigPath, Settings, read_toml, validated
+from prismd.web.settings import View
 
 SourceName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,63}$")]
 

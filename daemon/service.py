@@ -28,7 +28,7 @@ from prismd.daemon.stream.publisher import Publisher
 from prismd.errors import InputError
 from prismd.formats.recording import Role
 from prismd.messages import Gap, State
-from prismd.pipeline.workers import single_threaded_blas
+from prismd.pipeline.compute.workers import single_threaded_blas
 
 log = logging.getLogger(__name__)
 
@@ -149,7 +149,7 @@ class Daemon:
         if self._live:
             self._serve(controls, stack)
         if rig.view.enabled:
-            from prismd.daemon.view.server import live_view
+            from prismd.web.server import live_view
 
             if watcher := stack.enter_context(live_view(rig.view, self.status)):
                 self.outlet.sinks.append(watcher)

@@ -11,7 +11,7 @@ import numpy as np
 
 from prismd.errors import InputError
 from prismd.messages import Array
-from prismd.pipeline.workers import THREADS
+from prismd.pipeline.compute.workers import THREADS
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -1,3 +1,3 @@
-from prismd.daemon.cli import main
+from prismd.cli.main import main
 
 main()

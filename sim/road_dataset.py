@@ -8,8 +8,8 @@ import tifffile
 import yaml
 
 from prismd.errors import InputError
+from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.polarimetry.analysers import SONY_DEG
-from prismd.pipeline.workers import in_parallel
 from prismd.progress import progress
 from prismd.sim.road import NAMES, Road, RoadView
 from prismd.sim.scene import Shot

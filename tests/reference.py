@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prismd.pipeline.spectral.recursive import (
+from prismd.pipeline.spectral.methods.recursive import (
     HANDOVER_LINES,
     MAX_REFRESH_LINES,
     REFRESH_LINES,

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 from spectral.io import envi
 
-from prismd.daemon.shipped import FOLDER, copy_config
+from prismd.cli.shipped import FOLDER, copy_config
 from prismd.sim.flight import SCALE
 
 PRISMD = [sys.executable, "-m", "prismd"]

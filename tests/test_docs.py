@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 import typer
 
-from prismd.daemon.cli import group
+from prismd.cli.main import group
+from prismd.cli.shipped import FOLDER
 from prismd.daemon.config import Rig
 from prismd.daemon.reference import reference
-from prismd.daemon.shipped import FOLDER
 from prismd.errors import InputError
 from prismd.settings import validated
 from prismd.sim.flight import Flight, SimFlight
@@ -23,7 +23,7 @@ from tests.support import free_port, prismd, save_flight
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-CLI = typer.main.get_command(group("prismd.daemon.commands"))
+CLI = typer.main.get_command(group("prismd.cli.commands"))
 
 
 def blocks(page, language):

@@ -1,1 +1,1 @@
-"""Making recordings, and feeding them to the stages again."""
+"""Making recordings."""

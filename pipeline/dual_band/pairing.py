@@ -8,7 +8,7 @@ from pydantic import Field
 
 from prismd.errors import InputError
 from prismd.messages import Array, Frame, Gap, Optics, Sensor
-from prismd.pipeline.buffers import read_only
+from prismd.pipeline.compute.buffers import read_only
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.dual_band.features import SATURATED
 from prismd.pipeline.full_scale import stream_scale

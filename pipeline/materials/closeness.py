@@ -16,10 +16,10 @@ import cv2
 import numpy as np
 
 from prismd.messages import Array
+from prismd.pipeline.compute.row_bands import in_bands
+from prismd.pipeline.compute.simd import LANES, read, root, splat, write
+from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.row_bands import in_bands
-from prismd.pipeline.simd import LANES, read, root, splat, write
-from prismd.pipeline.workers import in_parallel
 
 BRIGHTNESS_ERROR = 0.3
 COLOUR_ERROR = 0.005

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from prismd.errors import InputError
 from prismd.messages import Array, Detection
-from prismd.pipeline.buffers import read_only
+from prismd.pipeline.compute.buffers import read_only
 from prismd.pipeline.materials.closeness import Patches
 from prismd.pipeline.materials.spdb_ecem import SpdbEcem, SpdbOptions, t_otsu
 from prismd.pipeline.polarimetry.polarimeter import numbers

@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import Field
 
 from prismd.messages import Array
-from prismd.pipeline.buffers import recycled
+from prismd.pipeline.compute.buffers import recycled
+from prismd.pipeline.compute.row_bands import in_bands
+from prismd.pipeline.compute.simd import LANES
 from prismd.pipeline.materials import spdb_kernels as kernels
 from prismd.pipeline.materials.spdb_kernels import VALID, Part, Span
-from prismd.pipeline.row_bands import in_bands
-from prismd.pipeline.simd import LANES
 from prismd.settings import Settings
 
 LOADINGS = (1e-6, 1e-4)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from prismd.messages import Array
-from prismd.pipeline import simd
+from prismd.pipeline.compute import simd
+from prismd.pipeline.compute.simd import LANES, Vector, if_less, inlined, load, splat, store
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.simd import LANES, Vector, if_less, inlined, load, splat, store
 
 Span = tuple[float, float]
 

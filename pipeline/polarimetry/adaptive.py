@@ -15,10 +15,10 @@ import math
 import numpy as np
 
 from prismd.messages import Array
-from prismd.pipeline import simd
+from prismd.pipeline.compute import simd
+from prismd.pipeline.compute.simd import LANES, Vector, if_less, inlined, load, slide, splat, store
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, Source, Target, emit, fetch
-from prismd.pipeline.simd import LANES, Vector, if_less, inlined, load, slide, splat, store
 
 # The first row of each ring. The mosaic's has four rows, and the others three.
 MOSAIC, BAD, LEVEL, RATIO, EDGES, WEIGHT, WEIGHTED_A, WEIGHTED_B, CARRIER_C = 0, *range(4, 28, 3)

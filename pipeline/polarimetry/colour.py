@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 
 from prismd.messages import Array
+from prismd.pipeline.compute.simd import LANES, if_less, load, on_stack, write
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, Source, fetch
-from prismd.pipeline.simd import LANES, if_less, load, on_stack, write
 
 Bayer = Literal["RGGB", "BGGR", "GRBG", "GBRG"]
 

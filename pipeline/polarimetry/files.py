@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.images import is_grey, read_image
 from prismd.messages import Array
-from prismd.pipeline.yolo.images import is_grey, read_image
 
 
 def read_raw(path: Path) -> Array:

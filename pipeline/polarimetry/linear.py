@@ -7,9 +7,9 @@ Their `table` holds the weights that take a pixel's images to S0, S1, S2 and the
 import numpy as np
 
 from prismd.messages import Array
+from prismd.pipeline.compute.simd import LANES, Vector, evens, inlined, load, odds, on_stack, store
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, Source, Target, emit, fetch
-from prismd.pipeline.simd import LANES, Vector, evens, inlined, load, odds, on_stack, store
 
 
 def image_table(solve: Array) -> Array:

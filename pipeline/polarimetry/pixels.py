@@ -6,8 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from prismd.messages import Array
-from prismd.pipeline import simd
-from prismd.pipeline.simd import LANES, Vector, if_less, inlined, larger, load, read, smaller, write
+from prismd.pipeline.compute import simd
+from prismd.pipeline.compute.simd import (
+    LANES,
+    Vector,
+    if_less,
+    inlined,
+    larger,
+    load,
+    read,
+    smaller,
+    write,
+)
 
 PLANES = ("s0", "dolp", "aolp", "s1", "s2", "p1", "p2", "i0", "i45", "i90", "i135")
 PLANE_P1, PLANE_I0 = PLANES.index("p1"), PLANES.index("i0")

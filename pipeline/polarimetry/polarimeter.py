@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from prismd.errors import InputError
 from prismd.messages import Array
-from prismd.pipeline.buffers import recycled
+from prismd.pipeline.compute.buffers import recycled
+from prismd.pipeline.compute.row_bands import in_bands
 from prismd.pipeline.full_scale import FullScale
 from prismd.pipeline.polarimetry import linear
 from prismd.pipeline.polarimetry.adaptive import adaptive, carrier_table
 from prismd.pipeline.polarimetry.analysers import analyser_matrix, solver
 from prismd.pipeline.polarimetry.colour import colour_table, split_colours
 from prismd.pipeline.polarimetry.pixels import PLANES, Source, Target
-from prismd.pipeline.row_bands import in_bands
 
 Method = Literal["adaptive", "bilinear", "half"]
 KERNELS = {"adaptive": adaptive, "bilinear": linear.bilinear, "half": linear.from_cells}

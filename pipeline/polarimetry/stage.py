@@ -9,7 +9,7 @@ from pydantic import Field
 
 from prismd.errors import InputError
 from prismd.messages import Array, Frame, Gap, Message, Sensor
-from prismd.pipeline.buffers import recycled
+from prismd.pipeline.compute.buffers import recycled
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.full_scale import FullScale, stream_scale
 from prismd.pipeline.polarimetry.analysers import SONY_DEG, distinct

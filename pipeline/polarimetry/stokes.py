@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from prismd.errors import InputError
 from prismd.messages import Array, Sensor
-from prismd.pipeline.buffers import recycled
+from prismd.pipeline.compute.buffers import recycled
 from prismd.pipeline.full_scale import FullScale, image_scale
 from prismd.pipeline.polarimetry.analysers import SONY_DEG, USUAL_DEG
 from prismd.pipeline.polarimetry.colour import Bayer

@@ -8,7 +8,7 @@ import numpy as np
 
 from prismd.errors import InputError
 from prismd.messages import Array
-from prismd.pipeline.buffers import read_only, recycled
+from prismd.pipeline.compute.buffers import read_only, recycled
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.registration.refine import refine, strong_edges
 from prismd.pipeline.registration.search import search

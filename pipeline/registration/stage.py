@@ -9,12 +9,12 @@ from pydantic import Field, field_validator
 
 from prismd.errors import InputError
 from prismd.messages import Array, Frame, Gap, Message, Sensor, State
+from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.full_scale import stream_scale
 from prismd.pipeline.registration.shift import register
 from prismd.pipeline.registration.warp import shifted, transformed
 from prismd.pipeline.stage import StageSettings
-from prismd.pipeline.workers import in_parallel
 from prismd.settings import Settings
 
 Row = tuple[float, float, float]

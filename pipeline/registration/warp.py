@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from prismd.messages import Array
-from prismd.pipeline.buffers import recycled
+from prismd.pipeline.compute.buffers import recycled
 
 NEGLIGIBLE_PX = 0.005
 

@@ -14,12 +14,12 @@ from prismd.errors import InputError
 from prismd.formats.cube import Cube, CubeLike, Lines, open_cube
 from prismd.formats.spectrum import Spectrum, SpectrumLike, as_spectrum
 from prismd.messages import Array, Detection, Gap, Scores
+from prismd.pipeline.compute.workers import single_threaded_blas
 from prismd.pipeline.spectral.method import Scene, fit
 from prismd.pipeline.spectral.objects import Objects
 from prismd.pipeline.spectral.options import Options
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.targets import Targets
-from prismd.pipeline.workers import single_threaded_blas
 from prismd.settings import validated
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,7 @@ to work on, to a multiple of `COLUMN_STEP`.
 import numpy as np
 
 from prismd.messages import Array
-from prismd.pipeline.jit import kernel
-from prismd.pipeline.simd import (
+from prismd.pipeline.compute.simd import (
     LANES,
     add_totals,
     fma,
@@ -24,6 +23,7 @@ from prismd.pipeline.simd import (
     total,
     transpose_tile,
 )
+from prismd.pipeline.jit import kernel
 from prismd.pipeline.spectral.bands import HUGE
 
 ROW_STEP = 12

@@ -25,12 +25,14 @@ class Entry(NamedTuple):
     """The default `false_alarm_rate`."""
 
 
-_TEXTBOOK = "prismd.pipeline.spectral.textbook:Textbook"
-_PUBLISHED = "prismd.pipeline.published.detectors"
+_TEXTBOOK = "prismd.pipeline.spectral.methods.textbook:Textbook"
+_PUBLISHED = "prismd.pipeline.spectral.methods.detectors"
 _FILTER, _ANOMALY = f"{_PUBLISHED}:for_targets", f"{_PUBLISHED}:for_anomalies"
 METHODS = {
-    "match": Entry("prismd.pipeline.spectral.match:match", "target", rejects=True),
-    "contrast": Entry("prismd.pipeline.spectral.contrast:contrast", "nothing", rejects=True),
+    "match": Entry("prismd.pipeline.spectral.methods.match:match", "target", rejects=True),
+    "contrast": Entry(
+        "prismd.pipeline.spectral.methods.contrast:contrast", "nothing", rejects=True
+    ),
     "cem": Entry(_TEXTBOOK, "target"),
     "mf": Entry(_TEXTBOOK, "target"),
     "ace": Entry(_TEXTBOOK, "target"),

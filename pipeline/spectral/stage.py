@@ -248,7 +248,7 @@ def _compile(options: Options) -> None:
     lines = np.random.default_rng(0).uniform(1, 2, (20, 32, 4))
     spectra = [Spectrum("", np.full(4, 3.0))]
     if options.model:
-        from prismd.pipeline.published.network import Network
+        from prismd.pipeline.spectral.methods.network import Network
 
         lines, spectra = Network(options.model).rehearsal(), []
     stage = SpectralStage(spectra, options, 100)

@@ -9,11 +9,11 @@ import numpy as np
 
 from prismd.formats.cube import Lines
 from prismd.messages import Array
+from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.spectral.background import RUNS, Ground
 from prismd.pipeline.spectral.bands import spread
 from prismd.pipeline.spectral.pixels import Basis, Block, round_up
 from prismd.pipeline.spectral.scored import Scored
-from prismd.pipeline.workers import in_parallel
 from prismd.progress import progress
 
 Outcome = TypeVar("Outcome")

@@ -1,1 +1,1 @@
-"""Running YOLO models on frames, and scoring them on labelled images."""
+"""Running YOLO models on frames."""

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils, registry
 from numba.extending import intrinsic
 
-from prismd.pipeline.simd import LANES
+from prismd.pipeline.compute.simd import LANES
 
 GREY = 114 / 255
 """The padding that YOLO models are trained with."""

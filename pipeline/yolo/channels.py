@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.images import COLOURS
 from prismd.messages import Array, Sensor
 from prismd.pipeline.polarimetry.analysers import SONY_DEG
 
-COLOURS = ("red", "green", "blue")
 ANALYSERS = {"i0": 0.0, "i45": 45.0, "i90": 90.0, "i135": 135.0}
 STOKES = {"s0": (0.5, 0.0), "s1": (0.5, 0.5), "s2": (0.5, 0.5)}
 """The gain and offset that bring a plane to 0–1, where white is 1."""

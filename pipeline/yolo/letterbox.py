@@ -8,9 +8,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from prismd.messages import Array
+from prismd.pipeline.compute.simd import LANES
+from prismd.pipeline.compute.workers import together
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.simd import LANES
-from prismd.pipeline.workers import together
 from prismd.pipeline.yolo.bilinear import GREY, VECTOR_BYTES, interpolate
 from prismd.pipeline.yolo.channels import Channels
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from prismd.errors import InputError
 from prismd.messages import Array, Frame
-from prismd.pipeline.dual_band import labelled
+from prismd.pipeline.compute.workers import THREADS
 from prismd.pipeline.dual_band.bins import Bin, bins_at
 from prismd.pipeline.dual_band.pairing import Pairing, Pairs
-from prismd.pipeline.workers import THREADS
 from prismd.progress import progress
 from prismd.sim.dual_band.block import BAND_RATIO, Block
 from prismd.sim.dual_band.returns import LABELS, OPTICS
+from prismd.training.dual_band import labelled
 
 PAIRING = Pairing(band_ratio=BAND_RATIO)
 

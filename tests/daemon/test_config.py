@@ -2,8 +2,8 @@
 
 import pytest
 
+from prismd.cli.shipped import copy_config, shipped_config
 from prismd.daemon.config import load_rig
-from prismd.daemon.shipped import copy_config, shipped_config
 from prismd.errors import InputError
 
 

@@ -1,8 +1,8 @@
 import json
 import subprocess
 
-from prismd.pipeline.dual_band.labelled import block_and_range
-from prismd.pipeline.yolo.images import read_image
+from prismd.formats.images import read_image
+from prismd.training.dual_band.labelled import block_and_range
 from tests.drivers.rigs import CONFIGS, until
 from tests.drivers.test_in_daemon import config, keep_armed, status
 from tests.support import PRISMD, prismd

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from prismd import subscriber, wire
+from prismd.cli.shipped import FOLDER, copy_config
 from prismd.daemon.config import load_rig
 from prismd.daemon.hosting import parcels, slots
 from prismd.daemon.recording.recorder import Recorder
-from prismd.daemon.shipped import FOLDER, copy_config
 from prismd.daemon.stream.journal import Journal
 from prismd.daemon.stream.outlet import Outlet
 from prismd.errors import InputError

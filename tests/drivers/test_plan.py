@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prismd.daemon.commands import calibrate_lc
+from prismd.cli.commands import calibrate_lc
 from prismd.drivers.device import DeviceError
 from prismd.drivers.optics.retardance import Retardance
 from prismd.drivers.optics.sweep import unwrap

@@ -1,5 +1,5 @@
-from prismd.pipeline import buffers
-from prismd.pipeline.buffers import recycled
+from prismd.pipeline.compute import buffers
+from prismd.pipeline.compute.buffers import recycled
 
 SHAPE = 300, 301
 

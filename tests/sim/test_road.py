@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from prismd.pipeline.yolo.dataset import open_dataset
-from prismd.pipeline.yolo.evaluation import evaluate
+from prismd.evaluation.mean_ap import evaluate
+from prismd.formats.yolo_dataset import open_dataset
 from prismd.sim.road import Road, RoadView
 from prismd.sim.road_dataset import SHOT, write_dataset
 from prismd.sim.road_optics import fresnel

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from prismd.daemon import cli, instance
+from prismd.cli.main import group
+from prismd.daemon import instance
 from prismd.daemon.config import Rig
 from prismd.daemon.control import client as control_client
 from prismd.daemon.control import requests
@@ -92,7 +93,7 @@ def spawned(config, *arguments, **options):
 
 def command(*arguments):
     """The command line, in this process. Returns what it printed."""
-    app = cli.group("prismd.daemon.commands")
+    app = group("prismd.cli.commands")
     done = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done.stdout

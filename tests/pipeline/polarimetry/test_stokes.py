@@ -14,7 +14,7 @@ from scipy import ndimage
 
 import prismd
 from prismd.errors import InputError
-from prismd.pipeline import row_bands
+from prismd.pipeline.compute import row_bands
 from tests.pipeline.polarimetry.odd import odd_arrays
 
 SONY = np.array([[90, 45], [135, 0]])

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prismd.errors import InputError
-from prismd.pipeline.yolo.channels import COLOURS
-from prismd.pipeline.yolo.dataset import open_dataset
-from prismd.pipeline.yolo.evaluation import evaluate, mean_average_precision
-from prismd.pipeline.yolo.images import read_image
+from prismd.evaluation.mean_ap import evaluate, mean_average_precision
+from prismd.formats.images import COLOURS, read_image
+from prismd.formats.yolo_dataset import open_dataset
 from tests.yolo_models import brightness_model
 
 STACK = np.random.default_rng(0).integers(4096, size=(8, 20, 30), dtype=np.uint16)

@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prismd.errors import InputError
+from prismd.formats.images import COLOURS
 from prismd.messages import Sensor
 from prismd.pipeline.full_scale import image_scale
 from prismd.pipeline.yolo.boxes import suppress
-from prismd.pipeline.yolo.channels import COLOURS, channels_of
+from prismd.pipeline.yolo.channels import channels_of
 from prismd.pipeline.yolo.detector import Detector, Options
 from prismd.pipeline.yolo.letterbox import fit, letterbox
 from prismd.pipeline.yolo.tiles import join, tile_windows

@@ -1,0 +1,1 @@
+"""Feeding a recording or a cube to the daemon."""

@@ -1,0 +1,142 @@
+"""The rig that replays a cube or a recording."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from prismd import wire
+from prismd.daemon.config import Rig
+from prismd.daemon.replay.playback import Playback, Played
+from prismd.errors import InputError
+from prismd.formats.cube import open_cube
+from prismd.formats.grid import Grid
+from prismd.formats.recording import Recording
+from prismd.formats.results import ResultFolder
+from prismd.messages import Detection, Gap, Message
+from prismd.pipeline.stage import StageSettings
+
+Table = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    sources: dict[str, Table]
+    """As in a config."""
+    frames: int | None = None
+    playback: Playback | None = None
+    first_frames: dict[str, int] = field(default_factory=dict)
+    grid: Grid | None = None
+
+
+def of_cube(path: Path, rig: Rig | None, changes: Table, speed: float | None) -> Plan:
+    cube = open_cube(path)
+    name = re.sub(r"[^\w.-]", "_", cube.name).lstrip(".-")[:64] or "cube"
+    stages: list[Table] = [{"kind": "spectral"}]
+    if rig:
+        spectral = (
+            pair for pair in _stages(rig).items() if any(s["kind"] == "spectral" for s in pair[1])
+        )
+        name, stages = next(spectral, (name, []))
+        if not stages:
+            raise InputError("no source of the config has a spectral stage to take a cube")
+    stages = [stage | changes if stage["kind"] == "spectral" else stage for stage in stages]
+    if (grid := cube.grid) and not any(stage["kind"] == "georeference" for stage in stages):
+        stages.append({"kind": "map-grid", "crs": grid.crs, "transform": grid.transform})
+    driver = {"kind": "envi-replay", "path": path, "speed": speed or "max"}
+    return Plan({name: {"driver": driver, "stages": stages}}, cube.data.shape[0], grid=grid)
+
+
+def of_recording(
+    paths: Sequence[Path],
+    folder: Path,
+    rig: Rig | None,
+    changes: Table,
+    speed: float | None,
+    as_live: bool,
+) -> Plan:
+    """`folder` receives the files that the recorded stages name."""
+    recording = Recording(*paths)
+    playback = Playback(recording, folder, speed, as_live)
+
+    def adapt(stage: Table) -> Table:
+        return stage | {key: changes[key] for key in changes.keys() & _keys(stage)}
+
+    if rig:
+        stages = _matched(_stages(rig), playback)
+    else:
+        stages, playback.adapt = {each: playback.stages(each) for each in playback.sources()}, adapt
+    known = {key for tables in stages.values() for stage in tables for key in _keys(stage)}
+    if unused := sorted(changes.keys() - known):
+        raise InputError(f"none of the stages has the setting {unused[0]!r}; give --config")
+    sources = {
+        name: {"driver": Played(), "stages": [*map(adapt, stages.get(name, ()))]}
+        for name in playback.sources()
+    }
+    recorded = recording.header.sources if recording.header else {}
+    first_frames = {name: each.first_frame for name, each in recorded.items()}
+    mapped = (s for tables in stages.values() for s in tables if s.get("kind") == "map-grid")
+    grids = (Grid(stage["crs"], tuple(stage["transform"])) for stage in mapped)
+    whole = len(sources) == 1 and not any(first_frames.values())
+    return Plan(sources, None, playback, first_frames, next(grids, None) if whole else None)
+
+
+class Results:
+    """`--out`: where several sources have stages, each gets a folder below the joint logs."""
+
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        names = [name for name, source in plan.sources.items() if source["stages"]]
+        self._logs: dict[type, BinaryIO] = {}
+        self._folders: dict[str, ResultFolder] = {}
+        with ExitStack() as stack:
+            for name in names or list(plan.sources)[:1]:
+                own, first = (
+                    folder / name if len(names) > 1 else folder,
+                    plan.first_frames.get(name, 0),
+                )
+                results = ResultFolder(own, grid=plan.grid, first_line=first)
+                self._folders[name] = stack.enter_context(closing(results))
+            if len(names) > 1:
+                for kind, name in (Detection, "detections.jsonl"), (Gap, "gaps.jsonl"):
+                    self._logs[kind] = stack.enter_context((folder / name).open("wb", buffering=0))
+            self.close = stack.pop_all().close
+
+    def write(self, message: Message) -> None:
+        if results := self._folders.get(message.source):
+            results.write(message)
+        if log := self._logs.get(type(message)):
+            log.write(wire.to_json(message) + b"\n")
+
+    def complete(self) -> None:
+        """A run that has ended well leaves its files, even if it had nothing to put in them."""
+        for results in self._folders.values():
+            results.begin()
+
+
+def _stages(rig: Rig) -> dict[str, list[Table]]:
+    return {
+        name: [stage.model_dump() for stage in source.stages]
+        for name, source in rig.sources.items()
+        if source.stages
+    }
+
+
+def _matched(stages: dict[str, list[Table]], playback: Playback) -> dict[str, list[Table]]:
+    """Sources are matched by name, unless there is only one way to match them."""
+    recorded = playback.sources()
+    if stages.keys() <= set(recorded):
+        return stages
+    if len(stages) == 1 and len(imaging := playback.imaging_sources()) == 1:
+        return {imaging[0]: next(iter(stages.values()))}
+    raise InputError(
+        f"the config has stages for {', '.join(stages)}, but the recording's sources are "
+        f"{', '.join(recorded)}; give them the same names"
+    )
+
+
+def _keys(stage: Table) -> set[str]:
+    kinds = entry_points(group=StageSettings.group, name=str(stage.get("kind")))
+    return {key for kind in kinds for key in kind.load().model_fields}

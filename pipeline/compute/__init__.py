@@ -1,0 +1,1 @@
+"""Vector registers, threads and memory for the kernels."""

@@ -1,1 +1,0 @@
-"""Training the dual-band classifier and network. This needs the `train` extra."""

@@ -1,1 +1,0 @@
-"""Published spectral detectors, each under its own name."""

@@ -1,0 +1,1 @@
+"""The spectral methods, and what some of them share."""

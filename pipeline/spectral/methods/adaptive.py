@@ -1,0 +1,164 @@
+"""What the default detectors share: filters measure each pixel, and steps compare neighbours.
+
+A whole cube and a stream differ only in which lines the background and the neighbours come from.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from msgspec.structs import replace
+
+from prismd.formats.cube import Lines
+from prismd.messages import Array
+from prismd.pipeline.spectral.background import Ground
+from prismd.pipeline.spectral.method import Scene
+from prismd.pipeline.spectral.methods.neighbours import Steps, Window
+from prismd.pipeline.spectral.methods.recursive import Recursive
+from prismd.pipeline.spectral.pixels import Block
+from prismd.pipeline.spectral.scored import NOBODY, Scored
+from prismd.pipeline.spectral.whole import Blocks, each_stretch, learn_enough, learn_ground
+
+LEARNT_PIXELS = 60_000
+"""A larger cube's background comes from evenly spread lines: this many pixels, or more."""
+SUSPECT_SHARE = 0.01
+"""What looks like a target may be this much of the background. Learning a little of it curbs
+false alarms; learning much of it would hide it."""
+CLEANING_PASSES = 3
+WIDE = 400
+"""Of lines with so many samples, every second one is enough to learn from."""
+STRANGE = 3.0
+"""A pixel is strange if its RX is this many times the usual."""
+CHANGING, NEW = 0.05, 1 / 3
+"""The share of a line that is strange where the ground is changing, and where it is new."""
+NEW_LINES = 32
+"""New ground is held for so many lines, and learnt before it is judged."""
+
+
+class Filters(Protocol):
+    """Fitted to one state of the background."""
+
+    @property
+    def planes(self) -> int: ...
+
+    def measure(self, block: Block) -> tuple[Array, float, float]:
+        """float32 (planes, width), and how many pixels are suspects, and how many strange.
+
+        Suspects look like a target. Where there are any, the last plane is 1 for them.
+        """
+
+    def restate(self, ring: Array) -> None:
+        """Change what earlier filters measured, where it can't be compared with these ones'."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    fit: Callable[[Scene, Ground], Filters]
+    steps: Steps
+    to_sigmas: Callable[[Array], Array]
+    least_evidence: Callable[[float], float]
+    """The inverse of `to_sigmas`."""
+
+
+class Adaptive:
+    def __init__(self, recipe: Recipe, scene: Scene) -> None:
+        self._recipe = recipe
+        ground, filters = _learn(recipe, scene)
+        self._adopt(scene, filters)
+        if scene.memory_lines:
+            stride = 2 if scene.data.shape[1] >= WIDE else 1
+            self._recursive = Recursive(scene, ground, recipe.fit, filters, stride)
+            self._allowance = 0.0
+            self._held: list[Array] = []
+
+    def scan(self, data: Lines) -> Iterator[Scored]:
+        def measure(blocks: Blocks) -> Array:
+            parts = [self._filters.measure(block)[0][:, : block.count] for block in blocks]
+            return np.concatenate(parts, 1)
+
+        (lines, samples, _), basis, window = data.shape, self._scene.basis, None
+        for planes in each_stretch(data, basis, "scoring", measure, self._filters.planes):
+            count = planes.shape[1] // samples
+            window = window or self._window(samples, count, lines)
+            yield from self._judge(window.push(planes, count))
+        if window:
+            yield from self._judge(window.flush())
+
+    def push(self, line: Array) -> Iterable[Scored]:
+        block = self._recursive.load(line)
+        self._follow()
+        planes, suspects, strange = self._filters.measure(block)
+        earned = SUSPECT_SHARE * block.count
+        self._allowance = min(self._allowance + earned, 100 * earned)
+        left_out = NOBODY if suspects <= self._allowance else planes[-1].nonzero()[0]
+        self._allowance -= suspects - len(left_out)
+        valid = block.valid_count
+        self._recursive.learn(line, left_out, strange > CHANGING * valid)
+        if not self._held and strange <= NEW * valid:
+            return self._judge(self._streaming.push(planes, 1))
+        self._held.append(line)
+        return self._catch_up() if len(self._held) == NEW_LINES else ()
+
+    def flush(self) -> Iterable[Scored]:
+        return [*self._catch_up(), *self._judge(self._streaming.flush())]
+
+    def aim(self, scene: Scene) -> None:
+        self._recursive.refit(scene)
+        self._adopt(scene, self._recursive.filters)
+
+    def close(self) -> None:
+        self._recursive.close()
+
+    def _adopt(self, scene: Scene, filters: Filters) -> None:
+        self._scene, self.labels, self._filters = scene, scene.labels, filters
+        self._least = self._recipe.least_evidence(scene.options.least_sigmas)
+        if scene.memory_lines:
+            self._streaming = self._window(scene.data.shape[1], 1, None)
+
+    def _window(self, samples: int, at_once: int, total: int | None) -> Window:
+        planes = self._filters.planes
+        return Window(self._recipe.steps, len(self.labels), planes, samples, at_once, total)
+
+    def _follow(self) -> None:
+        if self._recursive.filters is not self._filters:
+            self._filters = self._recursive.filters
+            self._filters.restate(self._streaming.planes)
+
+    def _catch_up(self) -> list[Scored]:
+        lines, self._held = self._held, []
+        if lines:
+            self._recursive.refit(self._scene)
+            self._follow()
+        planes = (self._filters.measure(self._recursive.block.fill(line))[0] for line in lines)
+        return [found for each in planes for found in self._judge(self._streaming.push(each, 1))]
+
+    def _judge(self, planes: Array | None) -> Iterable[Scored]:
+        if planes is None:
+            return ()
+        count = len(self.labels)
+        found = Scored.of(planes[:count], planes[count:], self._least)
+        if len(found.hits):
+            found = replace(found, sigmas=self._recipe.to_sigmas(found.sigmas))
+        return (found,)
+
+
+def _learn(recipe: Recipe, scene: Scene) -> tuple[Ground, Filters]:
+    ground, data = learn_enough(scene.data, scene.basis, LEARNT_PIXELS, local=True)
+    everything, filters = ground.sums, recipe.fit(scene, ground)
+
+    def count(blocks: Blocks) -> float:
+        return sum(filters.measure(block)[1] for block in blocks)
+
+    def clean(block: Block) -> None:
+        block.leave_out(np.flatnonzero(filters.measure(block)[0][-1]))
+
+    for _ in range(CLEANING_PASSES if len(scene.targets) else 0):
+        counts = each_stretch(data, scene.basis, "looking for targets", count, filters.planes)
+        share = sum(counts) / everything[0, 0]
+        if not SUSPECT_SHARE < share < 0.9:
+            break
+        ground = learn_ground(data, scene.basis, clean, local=True)
+        ground.sums += (everything - ground.sums) * SUSPECT_SHARE / share
+        filters = recipe.fit(scene, ground)
+    return ground, filters

@@ -1,0 +1,83 @@
+"""OSP, hCEM and E-CEM, each as a cascade of linear filters."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from prismd.messages import Array
+from prismd.pipeline.spectral.methods.cascade import TARGET_SIGMOID, Cascade, Ground, Survivors
+
+BACKGROUND_ENERGY = 0.999
+"""The share of the scene's energy in the subspace that OSP removes."""
+
+HCEM_LOADING, HCEM_TOLERANCE, HCEM_MAX_LAYERS = 1e-4, 1e-6, 100
+
+WINDOWS = (1 / 4, 2 / 4, 3 / 4, 1)
+ECEM_LAYERS, ECEM_MEMBERS = 10, 6
+ECEM_LOADING = 1e-6
+"""Each member's loading is drawn evenly from between a tenth of this and this."""
+
+
+def osp(ground: Ground, target: Array) -> Cascade:
+    """dᵀPx / dᵀPd, with P = I − UU⁺. U holds the rejects and the scene's leading eigenvectors."""
+    target, rejects = target / ground.peak, ground.rejects
+    energies, axes = np.linalg.eigh(ground.correlation)
+    needed = 1 + np.searchsorted(energies[::-1].cumsum(), BACKGROUND_ENERGY * energies.sum())
+    count = min(needed, (len(target) - len(rejects)) // 2)
+    undesired = np.c_[axes[:, ::-1][:, : max(count, 0)], rejects.T / ground.peak]
+    left = target - undesired @ np.linalg.lstsq(undesired, target)[0]
+    return ground.cascade([left / max(left @ target, 1e-12 * (target @ target))])
+
+
+def hcem(ground: Ground, target: Array) -> Cascade:
+    """CEM again and again on what the last layer left, until the output energy settles."""
+    target = target / ground.peak
+    survivors, correlation, filters, previous = Survivors(ground), ground.correlation, [], np.inf
+    while True:
+        filters.append(_cem(correlation, target, HCEM_LOADING))
+        energy = filters[-1] @ correlation @ filters[-1]
+        if abs(previous - energy) < HCEM_TOLERANCE or len(filters) == HCEM_MAX_LAYERS:
+            return ground.cascade(filters)
+        correlation, previous = survivors.after(filters), energy
+
+
+def ecem(ground: Ground, target: Array) -> Cascade:
+    """Layers of randomly loaded CEMs, on the outputs of CEMs that scan the spectrum.
+
+    Those features are linear in the pixel, and so is the mean of a layer's members. So each layer
+    is one filter on the bands, and the features are never formed.
+    """
+    target, rng = target / ground.peak, np.random.default_rng(0)
+
+    def loadings(count: int) -> Array:
+        return rng.uniform(ECEM_LOADING / 10, ECEM_LOADING, count)
+
+    windows = _windows(len(target))
+    scan = np.zeros((len(windows), len(target)))
+    for row, window, loading in zip(scan, windows, loadings(len(windows)), strict=True):
+        row[window] = _cem(ground.correlation[window, window], target[window], loading)
+    filters: list[Array] = []
+    for layer in range(ECEM_LAYERS):
+        bands = ground.scaled(filters) if layer else ground.correlation
+        features = scan @ bands @ scan.T
+        # As published the target shrinks too, which is the same as the loading growing.
+        drawn = loadings(ECEM_MEMBERS) / TARGET_SIGMOID ** (2 * layer)
+        members = [_cem(features, scan @ target, loading) for loading in drawn]
+        filters.append(np.mean(members, 0) @ scan)
+    return ground.cascade(filters, sigmoid=True)
+
+
+def _windows(bands: int) -> list[slice]:
+    step = 2 if bands > 16 else 1
+    widths = sorted({max(1, round(share * bands)) for share in WINDOWS})
+    return [slice(at, at + width) for width in widths for at in range(0, bands - width + 1, step)]
+
+
+def _cem(correlation: Array, target: Array, loading: float) -> Array:
+    """(R + λI)⁻¹d / dᵀ(R + λI)⁻¹d, with a larger λ only where rounding has left R indefinite."""
+    for share in 1, 1e2, 1e4, 1e6:
+        loaded = correlation.copy()
+        loaded.flat[:: len(target) + 1] += share * loading
+        _, solved, failed = lapack.dposv(loaded.T, target, lower=True, overwrite_a=True)
+        if not failed:
+            return np.asarray(solved / (solved @ target) if target.any() else solved)
+    raise np.linalg.LinAlgError("the correlation matrix is not positive definite")

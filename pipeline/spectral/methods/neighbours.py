@@ -1,0 +1,214 @@
+"""Setting each pixel against those around it, however the lines are cut into stretches.
+
+Planes are float32 (lines, planes, columns), and NaN where a pixel is invalid or beyond the swath.
+They are a ring that holds line y at y modulo its length. A line that is not there is replaced by
+the one on the opposite side.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from prismd.messages import Array
+from prismd.pipeline.compute.simd import (
+    LANES,
+    Vector,
+    fma,
+    if_less,
+    inlined,
+    larger,
+    load,
+    smaller,
+    splat,
+    store,
+)
+from prismd.pipeline.jit import kernel
+from prismd.pipeline.spectral.pixels import round_up
+
+RADIUS = 6
+"""How far away the ground is taken from, in pixels."""
+AROUND = (-6, -3, 0, 3, 6)
+"""The lines that are looked at where all are known."""
+BEHIND = (-8, -6, -4, -2, 0)
+"""The same while streaming, when waiting for later lines would delay a detection."""
+ALONG = (0, 0, 0, 0, 0)
+FIRST_LINES = 2 * RADIUS
+"""These have none behind them, and look ahead instead."""
+RING = np.exp(2j * np.pi * np.arange(16) / 16)
+
+Rows = tuple[int, int, int, int, int]
+
+
+class Span(NamedTuple):
+    """A step's task: lines `first` to `last`, of the `known` ones that the step before has done."""
+
+    first: int
+    last: int
+    known: int
+    samples: int
+    streaming: bool
+
+
+class Steps(NamedTuple):
+    """Kernels that take a span, the measured planes, and planes to leave their own results in."""
+
+    local: Sequence[Callable[[Span, Array, Array], None]]
+    """These look at the ground around each pixel."""
+    last: Callable[[Span, Array], Array]
+    """Looks at adjacent pixels. Returns each label's scores, then each label's evidence."""
+    work: int
+    """How many planes they leave for each label."""
+    reach: int = RADIUS
+    """How far the first one looks."""
+
+
+class Window:
+    """Applies the steps to each line as soon as its neighbours have come."""
+
+    def __init__(
+        self, steps: Steps, labels: int, planes: int, samples: int, at_once: int, total: int | None
+    ) -> None:
+        """It is pushed up to `at_once` lines, of a cube's `total`. A stream has none."""
+        streaming = total is None
+        lines = steps.reach * (1 if streaming else 2) + FIRST_LINES + at_once
+        lines = min(lines, total or lines)
+        # Rows share their margins of NaN, and the first has a spare line before it.
+        columns = round_up(samples + steps.reach + LANES, 16)
+        self.planes = np.full((lines + 1, planes, columns), np.nan, np.float32)[1:]
+        self._work = np.empty((lines, labels * steps.work, columns), np.float32)
+        self._steps, self._samples, self._streaming = steps, samples, streaming
+        self._lags = [0, 0] if streaming else [steps.reach, RADIUS]
+        self._known, self._done = 0, [0, 0, 0]
+
+    def push(self, planes: Array, lines: int) -> Array | None:
+        """Take (planes, pixels) of so many lines, and return the last step's result, if any."""
+        _append(planes, self._known, lines, self._samples, self.planes)
+        self._known += lines
+        return self._advance(self._lags, 1) if self._known >= FIRST_LINES else None
+
+    def flush(self) -> Array | None:
+        """The same for all lines still held. Those pushed afterwards are not their neighbours."""
+        result = self._advance([0, 0], 0)
+        self._known, self._done = 0, [0, 0, 0]
+        return result
+
+    def _advance(self, lags: list[int], last_lag: int) -> Array | None:
+        known, done, rest = self._known, self._done, (self._samples, self._streaming)
+        for index, step in enumerate(self._steps.local):
+            last = max(known - lags[index], done[index])
+            step(Span(done[index], last, known, *rest), self.planes, self._work)
+            known = done[index] = last
+        first, done[-1] = done[-1], max(known - last_lag, done[-1])
+        if first == done[-1]:
+            return None
+        return self._steps.last(Span(first, done[-1], known, *rest), self._work)[:, :-LANES]
+
+
+@kernel
+def _append(planes: Array, first: int, lines: int, samples: int, ring: Array) -> None:
+    for y in range(lines):
+        for k in range(len(planes)):
+            given, held = planes[k, y * samples :], ring[(first + y) % len(ring), k]
+            for x in range(samples):
+                held[x] = given[x]
+
+
+@kernel
+def line_at(ring: Array, y: int) -> Array:
+    line: Array = ring[y % len(ring)]
+    return line
+
+
+@kernel
+def _beside(ring: Array, y: int, offset: int, known: int) -> Array:
+    inside = 0 <= y + offset < known
+    return line_at(ring, y + offset if inside else min(max(y - offset, 0), known - 1))
+
+
+@inlined
+def _or_extreme(value: Vector, extreme: Vector) -> tuple[Vector, Vector]:
+    return if_less(value, np.inf, value, extreme), if_less(value, np.inf, extreme, 0 - extreme)
+
+
+@inlined
+def _median(a: Vector, b: Vector, c: Vector, d: Vector, e: Vector) -> Vector:
+    """Of those that aren't NaN, which are sent to the top and the bottom in turn."""
+    a, extreme = _or_extreme(a, np.inf)
+    b, extreme = _or_extreme(b, extreme)
+    c, extreme = _or_extreme(c, extreme)
+    d, extreme = _or_extreme(d, extreme)
+    e, extreme = _or_extreme(e, extreme)
+    low, high = larger(smaller(a, b), smaller(c, d)), smaller(larger(a, b), larger(c, d))
+    median = larger(smaller(low, high), smaller(larger(low, high), e))
+    return if_less(median, np.inf, median, np.nan)
+
+
+@inlined
+def rows_of(span: Span) -> Rows:
+    return BEHIND if span.streaming else AROUND
+
+
+@kernel
+def local_median(span: Span, ring: Array, y: int, k: int, rows: Rows, mirror: bool) -> Array:
+    """(1, columns): for plane k, the median of five medians along the `rows`, 3 samples apart.
+
+    Beyond the swath the outermost sample is repeated, which follows a slope to the edge. A `mirror`
+    image instead keeps an object at the edge from being its own surroundings.
+    """
+    samples, known = span.samples, span.known
+    a, b = _beside(ring, y, rows[0], known), _beside(ring, y, rows[1], known)
+    c, d = _beside(ring, y, rows[2], known), _beside(ring, y, rows[3], known)
+    e, out = _beside(ring, y, rows[4], known), np.empty((2, samples + 32), np.float32)
+    for x in range(0, samples, LANES):
+        five = load(a, k, x), load(b, k, x), load(c, k, x), load(d, k, x), load(e, k, x)
+        store(out, 1, x + RADIUS, _median(*five))
+    for x in range(RADIUS):
+        inward = mirror * min(x + 1, samples - 1)
+        out[1, RADIUS - 1 - x] = out[1, RADIUS + inward]
+        out[1, RADIUS + samples + x] = out[1, RADIUS + samples - 1 - inward]
+    for x in range(0, samples, LANES):
+        left, right = (load(out, 1, x), load(out, 1, x + 3)), load(out, 1, x + 12)
+        store(out, 0, x, _median(*left, load(out, 1, x + 6), load(out, 1, x + 9), right))
+    return out
+
+
+@kernel
+def blurred(span: Span, ring: Array, y: int, k: int) -> Array:
+    """(1, columns): plane k under a 3 × 3 binomial kernel. It must hold no NaN."""
+    samples, out = span.samples, np.empty((2, span.samples + 32), np.float32)
+    above, below = _beside(ring, y, -1, span.known), _beside(ring, y, 1, span.known)
+    own = line_at(ring, y)
+    for x in range(0, samples, LANES):
+        store(out, 1, x + 1, load(above, k, x) + 2 * load(own, k, x) + load(below, k, x))
+    out[1, 0], out[1, samples + 1] = out[1, min(2, samples)], out[1, max(samples - 1, 1)]
+    for x in range(0, samples, LANES):
+        store(out, 0, x, (load(out, 1, x) + 2 * load(out, 1, x + 1) + load(out, 1, x + 2)) / 16)
+    return out
+
+
+@kernel
+def nearest_on_ring(span: Span, ring: Array, y: int, planes: tuple[int, int], radius: int) -> Array:
+    """(1, columns): the least squared distance, over a range of planes, from each pixel to one of
+    16 at `radius`. Those invalid, beyond an edge or not yet due are left out.
+
+    A wide ring shrinks where it reaches neither way, or whatever runs that way would be odd.
+    """
+    own, out = line_at(ring, y), np.empty((1, span.samples + LANES), np.float32)
+    known = min(span.known, max(y + 1, FIRST_LINES)) if span.streaming else span.known
+    across = along = radius
+    if radius > RADIUS:
+        across, along = min(radius, (span.samples - 1) // 2), min(radius, max(y, known - 1 - y))
+    for x in range(0, span.samples, LANES):
+        store(out, 0, x, np.inf)
+    for turn in RING:
+        row, dx = y + round(along * turn.imag), round(across * turn.real)
+        if 0 <= row < known:
+            other = line_at(ring, row)
+            for x in range(0, span.samples, LANES):
+                squared = splat(0)
+                for k in range(*planes):
+                    step = load(own, k, x) - load(other, k, x + dx)
+                    squared = fma(step, step, squared)
+                store(out, 0, x, if_less(squared, load(out, 0, x), squared, load(out, 0, x)))
+    return out

@@ -1,0 +1,96 @@
+"""Running a method that learns from a batch of pixels: on whole cubes, in tiles, and in flight."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from prismd.formats.cube import Lines
+from prismd.messages import Array
+from prismd.pipeline.spectral.method import Scene
+from prismd.pipeline.spectral.methods.reservoir import Reservoir
+from prismd.pipeline.spectral.pixels import Block
+from prismd.pipeline.spectral.scored import Scored
+from prismd.pipeline.spectral.whole import score_each
+from prismd.progress import progress
+
+Judge = Callable[[Block], Scored]
+Learn = Callable[[Array], Judge]
+"""Takes a `Reservoir`'s sample."""
+
+TILE_PIXELS = 131_072
+LEAST_TILE_PIXELS = 4_096
+"""A tile with fewer valid pixels is judged by what the whole cube teaches."""
+SOONEST_LINES, LATEST_LINES = 64, 256
+"""The wait between refreshes. It doubles from one to the other, and new ground starts it over."""
+FLOOD = 0.25
+"""Hits that fill more of a line than this are new ground."""
+
+
+class Refitted:
+    """In a stream, a second thread learns from recent ground while the first goes on scoring.
+
+    What it learns takes over at the next refresh, so results don't depend on the threads' timing.
+    """
+
+    def __init__(
+        self, scene: Scene, labels: Sequence[str], learn: Learn, judge: Judge | None = None
+    ) -> None:
+        """Without a `judge`, each tile of a whole cube is learnt by itself."""
+        self.labels, self._scene, self._learn, self._judge = labels, scene, learn, judge
+        lines, samples, bands = scene.data.shape
+        tiled = not judge and not scene.memory_lines
+        self._tiles = min(lines, -(-lines * samples // TILE_PIXELS)) if tiled else 1
+        self._recent = Reservoir(scene.basis, samples * (scene.memory_lines or np.inf))
+        self._block = Block(scene.basis, samples, bands)
+        self._learner = ThreadPoolExecutor(1, "refit")
+        self._next: Future[Judge] | None = None
+        self._waited, self._wait = 0, SOONEST_LINES // 2
+        if self._tiles == 1:
+            self._scene_judge()
+
+    def scan(self, data: Lines) -> Iterator[Scored]:
+        if data is not self._scene.data or self._tiles == 1:
+            yield from score_each(data, self._scene.basis, self._scene_judge())
+            return
+        edges = np.linspace(0, data.shape[0], self._tiles + 1).astype(int).tolist()
+        coming = self._learner.submit(self._learn_tile, *edges[:2])
+        with progress("scoring", data.shape[0]) as bar:
+            for number in range(1, self._tiles + 1):
+                tile, judge = coming.result()
+                if number < self._tiles:
+                    coming = self._learner.submit(self._learn_tile, *edges[number : number + 2])
+                yield from score_each(tile, self._scene.basis, judge)
+                bar.update(len(tile))
+
+    def push(self, line: Array) -> list[Scored]:
+        block = self._block.fill(line)
+        self._recent.add(block)
+        if self._waited >= self._wait:
+            self._waited, self._wait = 0, min(2 * self._wait, LATEST_LINES)
+            if self._next:
+                self._judge = self._next.result()
+            self._next = self._learner.submit(self._learn, self._recent.sample())
+        self._waited += 1
+        scored = self._scene_judge()(block)
+        if len(scored.hits) > FLOOD * len(line):
+            self._wait = min(self._wait, SOONEST_LINES)
+            # Its weaker hits would join the objects on it into one.
+            scored = scored.above(self._scene.options.least_sigmas)
+        return [scored]
+
+    def flush(self) -> list[Scored]:
+        return []
+
+    def close(self) -> None:
+        self._learner.shutdown(cancel_futures=True)
+
+    def _scene_judge(self) -> Judge:
+        self._judge = self._judge or self._learn(self._recent.add_lines(self._scene.data).sample())
+        return self._judge
+
+    def _learn_tile(self, first: int, end: int) -> tuple[Array, Judge]:
+        tile = self._scene.data[first:end]
+        sample = Reservoir(self._scene.basis).add_lines(tile).sample()
+        enough = len(sample) >= LEAST_TILE_PIXELS
+        return tile, self._learn(sample) if enough else self._scene_judge()

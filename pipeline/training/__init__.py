@@ -1,1 +1,0 @@
-"""Training models. Only this package needs PyTorch."""

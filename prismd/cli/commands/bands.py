@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prismd.cli.references import Dark, White, WhiteReflectance, calibration
+
+
+def command(
+    sweep: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SWEEP", help="A recording or ENVI cube of the ground, at every wavelength."
+        ),
+    ],
+    targets: Annotated[
+        list[Path],
+        typer.Option("--target", metavar="FILE", help="A prior or spectrum; repeat for several."),
+    ],
+    white: White = None,
+    dark: Dark = None,
+    white_reflectance: WhiteReflectance = 1.0,
+    count: Annotated[int, typer.Option(min=1, metavar="N", help="Bands for each target.")] = 4,
+    polarised_nm: Annotated[
+        float, typer.Option(min=1, metavar="NM", help="Where to take the four analyser angles.")
+    ] = 700,
+) -> None:
+    """Choose the bands that show the targets, and print the plan for a rig's config.
+
+    Example: prismd bands sweep.mcap --target netting.csv --white white.mcap
+    """
+    from prismd.pipeline.materials.sweeps import read_sweep, read_target
+
+    priors = [read_target(path) for path in targets]
+    ground = read_sweep(sweep, calibration(white, dark, white_reflectance))
+    chosen = [(prior.name, ground.bands_for(prior, count)) for prior in priors]
+    # The polarimetric frames give their own band too.
+    union = sorted({nm for _, bands in chosen for nm in bands if abs(nm - polarised_nm) >= 0.5})
+    for name, bands in chosen:
+        print(f"# {name!r}: {_listed(bands)} nm")
+    print("plan = [")
+    if union:
+        print(f"    {{ wavelength_nm = [{_listed(union)}], analyser_deg = [0] }},")
+    print(f"    {{ wavelength_nm = [{polarised_nm:g}], analyser_deg = [0, 45, 90, 135] }},\n]")
+
+
+def _listed(wavelength_nm: list[float]) -> str:
+    return ", ".join(f"{round(nm, 1):g}" for nm in wavelength_nm)

@@ -1,0 +1,57 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prismd.cli.options import Config
+from prismd.errors import InputError
+
+
+class Cell(StrEnum):
+    rotator = "rotator"
+    retarder = "retarder"
+
+
+def command(
+    config: Config,
+    cell: Annotated[Cell, typer.Option(help="Which liquid-crystal cell to measure.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The calibration to write.")],
+    wavelength: Annotated[
+        list[float] | None,
+        typer.Option(metavar="NM", help="Repeat for several. By default, those of the plan."),
+    ] = None,
+    points: Annotated[int, typer.Option(min=30, max=2_000, help="Voltages in each sweep.")] = 100,
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Needed if several sources have a plan.")
+    ] = None,
+) -> None:
+    """Measure a liquid-crystal cell's retardance against voltage.
+
+    Fill the middle of the picture with steady light, polarised at right angles to the filter's
+    axis. If the rig's other cell has no calibration yet, take it out of the light path.
+
+    Example: prismd calibrate-lc rig.toml --cell rotator --out rotator.csv
+    """
+    from prismd.daemon.config import load_rig
+    from prismd.drivers.optics.sweep import Sweep
+    from prismd.drivers.plan import Plan
+    from prismd.progress import progress
+
+    plans = [
+        each.driver
+        for name, each in load_rig(config).sources.items()
+        if isinstance(each.driver, Plan) and source in (None, name)
+    ]
+    if len(plans) != 1:
+        raise InputError(f'{config}: name one --source whose driver has kind = "plan"')
+    if out.exists() or not out.absolute().parent.is_dir():
+        raise InputError(f"{out}: give the name of a new file, in a folder that exists")
+    sweep = Sweep(plans[0], cell.value, wavelength or [], points)
+    with progress(f"measuring the {cell}", points * len(sweep.wavelengths_nm), "frame") as bar:
+        retardance = sweep.measure(bar.update)
+    out.write_text(retardance.text())
+    for nm, (volts, values) in retardance.curves.items():
+        span = f"{values[-1] / nm:.2f} to {values[0] / nm:.2f} waves"
+        print(f"{nm:g} nm: {span}, from {volts[-1]:.2f} to {volts[0]:.2f} V")
+    print(f"wrote {out}; name it as the {cell}'s calibration in {config}")

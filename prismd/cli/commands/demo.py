@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    rig: Annotated[
+        str,
+        typer.Argument(help="pushbroom, spectropolarimetric, polarisation-camera or dual-band."),
+    ] = "pushbroom",
+    duration: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, help="How long to run; Ctrl-C ends it early.")
+    ] = 20,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to leave the picture.")] = Path(
+        "out/demo.png"
+    ),
+) -> None:
+    """Run the daemon on a simulated rig, print what it publishes, and leave a picture.
+
+    Example: prismd demo polarisation-camera --duration 60
+    """
+    from prismd.cli.demo import run_demo
+    from prismd.cli.shipped import shipped_config
+
+    run_demo(shipped_config(rig, "sim-"), duration, out)

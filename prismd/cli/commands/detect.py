@@ -1,0 +1,125 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from prismd.cli.options import (
+    FalseAlarmRate,
+    Method,
+    Model,
+    Reject,
+    Saturation,
+    Targets,
+    given,
+)
+from prismd.errors import InputError, explain
+
+
+def _option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **limits)
+
+
+def command(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...", help="ENVI or GeoTIFF cubes, images for YOLO, or folders."
+        ),
+    ],
+    out: Annotated[Path, _option("DIR", "Write results here.")],
+    targets: Targets = None,
+    reject: Reject = None,
+    method: Method = None,
+    model: Model = None,
+    false_alarm_rate: FalseAlarmRate = None,
+    review: Annotated[
+        int | None, _option("N", "How many places under the threshold to list.", min=0, max=100_000)
+    ] = None,
+    config: Annotated[
+        Path | None, _option("FILE", "Use this rig's calibrate, spectral and georeference stages.")
+    ] = None,
+    dark: Annotated[Path | None, _option("CUBE", "The dark reference.")] = None,
+    white: Annotated[Path | None, _option("CUBE", "The white reference.")] = None,
+    saturation: Saturation = None,
+    nav: Annotated[
+        Path | None, _option("LOG", "The navigation log, if not beside the cubes.")
+    ] = None,
+    fov: Annotated[float | None, _option("DEGREES", "The lens's full angle across a line.")] = None,
+    ground: Annotated[float | None, _option("METRES", "The elevation of flat ground.")] = None,
+    dem: Annotated[Path | None, _option("FILE.tif", "The ground's elevation model.")] = None,
+    area: Annotated[
+        Path | None, _option("FILE.geojson", "The ground that the survey was meant to cover.")
+    ] = None,
+    scheduler: Annotated[str | None, _option("ADDRESS", "Run on this Dask cluster.")] = None,
+    confidence: Annotated[
+        float | None, _option("SCORE", "YOLO: the least score to report.")
+    ] = None,
+    planes: Annotated[
+        str | None, _option("A,B,C", "YOLO: the planes that the model takes.")
+    ] = None,
+    bits: Annotated[int | None, _option("N", "YOLO: the depth of the images' values.")] = None,
+    tile_px: Annotated[int | None, _option("N", "YOLO: search large images in tiles.")] = None,
+    size_px: Annotated[
+        int | None, _option("N", "YOLO: the input's size, if the model has none.")
+    ] = None,
+    layout: Annotated[
+        str | None, _option("NAME", "YOLO: the output's layout, if ambiguous.")
+    ] = None,
+    provider: Annotated[str | None, _option("NAME", "YOLO: auto, cpu, cuda or tensorrt.")] = None,
+) -> None:
+    """Find targets or anomalies in whole files, and write ranked candidates and a report.
+
+    With several inputs each gets a folder of its own, and an interrupted run resumes.
+
+    Example: prismd detect cube.hdr --target mine.csv --out results
+    """
+    spectral = given(
+        targets=targets or None,
+        reject=reject or None,
+        method=method,
+        false_alarm_rate=false_alarm_rate,
+        saturation=saturation,
+    )
+    calibrating = given(dark=dark, white=white)
+    placing = given(log=nav, fov_deg=fov, ground_m=ground, dem=dem)
+    yolo = given(
+        confidence=confidence,
+        planes=planes and planes.split(","),
+        bits=bits,
+        tile_px=tile_px,
+        size_px=size_px,
+        layout=layout,
+        provider=provider,
+    )
+    if model and _is_yolo(model):
+        if spectral or calibrating or placing or review or config or area or scheduler:
+            raise InputError(f"{model} is a YOLO model, so only the options marked YOLO apply")
+        _search_images(inputs, out, model, yolo)
+        return
+    if yolo:
+        raise InputError(f"--{next(iter(yolo)).replace('_', '-')} needs a YOLO --model")
+    from prismd.survey.job import load_job
+    from prismd.survey.main import run_survey
+
+    job = load_job(config, spectral | given(model=model), calibrating, placing, review)
+    run_survey(job, inputs, out, area, scheduler)
+
+
+def _is_yolo(model: Path) -> bool:
+    from prismd.pipeline.onnx_model import OnnxModel
+
+    return OnnxModel(model, "cpu").kind in (None, "yolo")
+
+
+def _search_images(inputs: list[Path], out: Path, model: Path, options: dict[str, object]) -> None:
+    from prismd.formats.images import SUFFIXES
+    from prismd.survey.files import fail, list_files
+    from prismd.survey.image_search import ImageSearch
+
+    search, problems = ImageSearch(model, options), {}
+    for file in list_files(inputs, out, SUFFIXES):
+        try:
+            print(f"{file.path}: {search(file.path, file.folder)} → {file.folder}")
+        except (InputError, OSError) as error:
+            problems[file] = explain(error)
+    fail(problems)

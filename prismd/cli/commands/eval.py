@@ -1,0 +1,146 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from prismd.cli.options import FalseAlarmRate, Reject, Saturation, Targets, given
+from prismd.errors import InputError
+
+if TYPE_CHECKING:
+    from prismd.formats.cube import Cube
+
+Box = tuple[int, int, int, int]
+Mask = Annotated[
+    Path | None,
+    typer.Option(
+        "--mask",
+        "--truth",
+        metavar="FILE",
+        help="The cube's targets: white or non-zero on black. Mid-grey pixels don't count.",
+    ),
+]
+
+
+def command(
+    data: Annotated[
+        Path,
+        typer.Argument(metavar="INPUT", help="A cube, or a YOLO data set's folder or YAML file."),
+    ],
+    mask: Mask = None,
+    targets: Targets = None,
+    methods: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--method",
+            metavar="NAME",
+            help="A method to compare; repeat for several. By default, all that apply.",
+        ),
+    ] = None,
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.onnx", help="Spectral-NN for a cube, or YOLO for a data set."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the figures and plots here.")
+    ] = None,
+    region: Annotated[
+        Box | None,
+        typer.Option(metavar="X0 Y0 X1 Y1", help="Count only this part of the cube."),
+    ] = None,
+    margin: Annotated[
+        int,
+        typer.Option(
+            metavar="PIXELS", min=0, max=100, help="Don't count the ground this near a target."
+        ),
+    ] = 0,
+    split: Annotated[
+        Literal["train", "val", "test"], typer.Option(help="The part of a data set to use.")
+    ] = "val",
+    planes: Annotated[
+        str | None, typer.Option(metavar="A,B", help="A YOLO model's channels, if it names none.")
+    ] = None,
+    tile_px: Annotated[
+        int | None, typer.Option(metavar="N", help="Also search a data set in tiles of this side.")
+    ] = None,
+    reject: Reject = None,
+    false_alarm_rate: FalseAlarmRate = None,
+    saturation: Saturation = None,
+) -> None:
+    """Compare methods against a mask, or measure a YOLO model's mAP.
+
+    Example: prismd eval cube.hdr --mask mines.png --target mine.csv --out comparison
+    """
+    if not mask:
+        if not model or not (data.is_dir() or data.suffix.lower() in (".yaml", ".yml")):
+            raise InputError(f"{data}: give --mask FILE for a cube, or --model for a data set")
+        changes = given(planes=planes and planes.split(","), tile_px=tile_px)
+        _data_set(data, model, split, changes, out)
+        return
+
+    from prismd.evaluation import comparison
+    from prismd.evaluation.mask import read_mask
+    from prismd.formats.cube import open_cube
+    from prismd.formats.spectrum import read_spectrum
+    from prismd.pipeline.spectral.options import METHODS, Options
+    from prismd.settings import validated
+
+    cube, spectra = open_cube(data), [read_spectrum(path) for path in targets or ()]
+    rejects = [read_spectrum(path) for path in reject or ()]
+    truth = read_mask(mask, cube, margin)
+    region = region or (_unseen(model, cube) if model else None)
+    truth = truth.within(region) if region else truth
+    names = [name.strip().lower() for each in methods or () for name in each.split(",")]
+    names = names or comparison.methods_for(bool(spectra), bool(model))
+    runs = []
+    for name in dict.fromkeys([*names, "spectral-nn"] if model else names):
+        chosen = given(method=name, false_alarm_rate=false_alarm_rate, saturation=saturation)
+        needs = METHODS[validated(Options, chosen).chosen].needs
+        options = validated(Options, chosen | {"model": model if needs == "model" else None})
+        wanted = spectra if needs == "target" else []
+        shunned = rejects if METHODS[name].rejects else []
+        runs.append((wanted, shunned, options.for_targets(len(wanted), len(shunned))))
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    outcomes = [comparison.run(cube, truth, *run) for run in runs]
+    outcomes.sort(key=lambda outcome: -outcome.figures.ap)
+    rows = [outcome.figures for outcome in outcomes]
+    print(comparison.table(rows))
+    if unexamined := max(row.unexamined_target_pixels for row in rows):
+        print(f"{unexamined} target pixels were not examined, and count as missed.")
+    if out:
+        from prismd.evaluation import plots
+
+        comparison.write_csv(rows, out / "metrics.csv")
+        plots.precision_recall(outcomes, cube.name, out / "precision-recall.png")
+        plots.roc(outcomes, cube.name, out / "roc.png")
+
+
+def _unseen(model: Path, cube: "Cube") -> Box | None:
+    """Where the model learnt from this cube's mask, the part that it never saw."""
+    from prismd.pipeline.spectral.methods.network import Network, fingerprint
+
+    card = Network(model).card
+    if card.marked_cube != fingerprint(cube.data):
+        return None
+    if not card.held_out:
+        raise InputError(f"{model} learnt from all of {cube.name}; test it on another cube")
+    print(f"{model} learnt from this cube, so only its held-out region", *card.held_out, "counts.")
+    return card.held_out
+
+
+def _data_set(
+    data: Path, model: Path, split: str, changes: dict[str, object], out: Path | None
+) -> None:
+    from prismd.evaluation.mean_ap import evaluate
+    from prismd.formats.yolo_dataset import open_dataset
+    from prismd.pipeline.yolo.detector import Options
+    from prismd.settings import validated
+
+    dataset = open_dataset(data)
+    precision = evaluate(model, dataset, dataset.images(split), validated(Options, changes))
+    print(precision)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / "metrics.json").write_text(json.dumps(asdict(precision), indent=2) + "\n")

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from prismd.cli.references import Dark, White, WhiteReflectance, calibration
+from prismd.errors import InputError
+
+
+def command(
+    capture: Annotated[
+        Path,
+        Argument(
+            metavar="CAPTURE.mcap", help="A recording of a sample, with wavelengths and angles."
+        ),
+    ],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="The prior; its name labels detections.")],
+    white: White = None,
+    dark: Dark = None,
+    white_reflectance: WhiteReflectance = 1.0,
+    box: Annotated[
+        tuple[int, int, int, int] | None,
+        Option(metavar="X0 Y0 X1 Y1", help="The sample's pixels; by default the middle half."),
+    ] = None,
+) -> None:
+    """Measure a material's spectrum and polarisation, for `bands` and the materials stage.
+
+    Example: prismd prior sample.mcap --white white.mcap --out netting.csv
+    """
+    from prismd.pipeline.materials.captures import prior_of, reflectance_frames
+    from prismd.pipeline.materials.priors import write_prior
+
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"{out}: a prior's name ends in .csv")
+    frames = reflectance_frames(capture, calibration(white, dark, white_reflectance))
+    write_prior(out, prior := prior_of(capture.stem, frames, box))
+    degrees = (f"{dolp:.3f} at {nm:g} nm" for nm, *_, dolp in prior.rows if dolp >= 0)
+    print(f"{len(prior.rows)} wavelengths, DoLP {', '.join(degrees)} → {out}")

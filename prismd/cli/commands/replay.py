@@ -1,0 +1,119 @@
+import re
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prismd.cli.options import (
+    FalseAlarmRate,
+    Method,
+    Model,
+    Reject,
+    Saturation,
+    Targets,
+    given,
+)
+from prismd.errors import InputError
+
+
+def command(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...", help="An ENVI cube, or a recording: its file, parts or folder."
+        ),
+    ],
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use this rig's stages.")
+    ] = None,
+    targets: Targets = None,
+    reject: Reject = None,
+    method: Method = None,
+    model: Model = None,
+    false_alarm_rate: FalseAlarmRate = None,
+    saturation: Saturation = None,
+    speed: Annotated[
+        str, typer.Option(metavar="max|FACTOR", help="A factor on the sensor's rate.")
+    ] = "1",
+    as_live: Annotated[
+        bool, typer.Option("--as-live", help="Leave out the frames that the live run dropped.")
+    ] = False,
+    publish: Annotated[
+        str | None, typer.Option(metavar="ENDPOINT", help="Publish detections here.")
+    ] = None,
+    wait_for: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Start once N subscribers have joined.")
+    ] = 0,
+    record: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record to this new file.")
+    ] = None,
+    view: Annotated[bool, typer.Option("--view", help="Serve the live view.")] = False,
+    view_port: Annotated[
+        int | None, typer.Option(metavar="PORT", help="Serve the live view on this port.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write results here.")] = None,
+) -> None:
+    """Stream a recording or a cube through the daemon. No device is opened.
+
+    With neither --publish nor --out, detections are printed.
+
+    Example: prismd replay flight.mcap --speed max --out results
+    """
+    from prismd.cli.console import Printer, ProgressBar
+    from prismd.daemon.config import Rig, load_rig
+    from prismd.daemon.replay import plan as replay
+    from prismd.daemon.service import Daemon
+    from prismd.daemon.stream.outlet import Sink
+    from prismd.formats.recording import is_recording
+    from prismd.settings import validated
+    from prismd.survey.tally import Tally
+
+    if wait_for and not publish:
+        raise InputError("--wait-for needs --publish")
+    if speed != "max" and not (re.fullmatch(r"\d*\.?\d+", speed) and float(speed)):
+        raise InputError(f"--speed is max or a factor above 0, not {speed!r}")
+    factor = None if speed == "max" else float(speed)
+    rig = load_rig(config) if config else None
+    changes = given(
+        targets=targets or None,
+        reject=reject or None,
+        method=method,
+        model=model,
+        false_alarm_rate=false_alarm_rate,
+        saturation=saturation,
+    )
+    tally = Tally()
+    with ExitStack() as stack:
+        if is_recording(paths[0]):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="prismd-files-")))
+            plan = replay.of_recording(paths, folder, rig, changes, factor, as_live)
+        elif len(paths) > 1 or as_live:
+            raise InputError(f"{paths[0]} is no recording, as several inputs and --as-live need")
+        else:
+            plan = replay.of_cube(paths[0], rig, changes, factor)
+        tables = {
+            "sources": plan.sources,
+            "publish": {"endpoint": publish, "wait_for": wait_for},
+            "view": given(enabled=view or view_port is not None, port=view_port),
+        }
+        rig = validated(Rig, tables | given(record=rig and rig.record))
+        sinks: list[Sink] = [tally, stack.enter_context(closing(ProgressBar(plan.frames)))]
+        if results := out and stack.enter_context(closing(replay.Results(out, plan))):
+            sinks.append(results)
+        elif not publish:
+            sinks.append(Printer())
+        daemon = Daemon(rig, sinks, live=False, record=record, feed=plan.playback)
+        daemon.stop_on_signals()
+        try:
+            daemon.run()
+        except InputError:
+            if (take := daemon.recorder.take) and take.bytes:  # or it would block the next attempt
+                take.path.unlink()
+            raise
+        if results:
+            results.complete()
+    typer.echo(f"{paths[0]}: {tally}", err=True)
+    if error := daemon.recorder.status()["error"]:
+        raise InputError(error)

@@ -1,0 +1,68 @@
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prismd.cli.options import Saturation
+from prismd.errors import InputError
+
+
+def command(
+    path: Annotated[Path, typer.Argument(metavar="CUBE", help="An ENVI or GeoTIFF cube.")],
+    pixels: Annotated[
+        list[str] | None,
+        typer.Option("--pixel", metavar="X,Y", help="A sample and line, from 0; repeat for more."),
+    ] = None,
+    boxes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--box",
+            metavar="X0,Y0,X1,Y1",
+            help="A region up to but without X1 and Y1, as in a detection; repeat for more.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write here instead of printing.")
+    ] = None,
+    saturation: Saturation = None,
+) -> None:
+    """Take the mean spectrum of pixels or regions, for --target or --reject.
+
+    Example: prismd spectrum cube.hdr --box 59,50,62,53 --out panel.csv
+    """
+    from msgspec import structs
+
+    from prismd.formats.cube import open_cube
+    from prismd.pipeline.spectral.region import as_table, mean_spectrum
+
+    chosen = [(x, y, x + 1, y + 1) for x, y in _numbers(pixels, "--pixel", "X,Y")]
+    chosen += [(a, b, c, d) for a, b, c, d in _numbers(boxes, "--box", "X0,Y0,X1,Y1")]
+    if not chosen:
+        raise InputError("say where the spectrum is, with --pixel X,Y or --box X0,Y0,X1,Y1")
+    if out and out.suffix.lower() not in (".csv", ".txt"):
+        raise InputError(f"--out is a .csv or .txt file, not {out}")
+    if saturation is not None and not saturation > 0:
+        raise InputError(f"--saturation must be above 0, not {saturation:g}")
+    cube = open_cube(path)
+    sensor = structs.replace(cube.sensor, saturation=saturation or cube.sensor.saturation)
+    value, count = mean_spectrum(replace(cube, sensor=sensor), chosen)
+    if out:
+        out.write_text(as_table(cube, value))
+    else:
+        typer.echo(as_table(cube, value), nl=False)
+    typer.echo(f"{path}: the mean of {count} valid pixel{'s' * (count > 1)}", err=True)
+
+
+def _numbers(texts: list[str] | None, option: str, form: str) -> list[list[int]]:
+    """Fractions, as in a detection's position, name the pixel that they lie in."""
+    places = []
+    for text in texts or ():
+        try:
+            places.append([math.floor(float(part)) for part in text.strip("[]() ").split(",")])
+        except (ValueError, OverflowError):
+            places.append([])
+        if len(places[-1]) != len(form.split(",")):
+            raise InputError(f"{option} takes the numbers {form}, not {text!r}")
+    return places

@@ -1,0 +1,136 @@
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from prismd.errors import InputError
+
+if TYPE_CHECKING:
+    from prismd.pipeline.polarimetry.stokes import Stokes
+
+PLANES = ("s0", "s1", "s2", "dolp", "aolp", "p1", "p2")
+NAMED_SETS = ([0, 45, 90, 135], [0, 45, 90], [0, 60, 120])
+"""Numbers in file names that can only be analyser angles."""
+
+
+def command(
+    inputs: Annotated[
+        list[Path],
+        Argument(metavar="IMAGE...", help="A raw mosaic, or an image for each angle."),
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="Write TIFFs and pictures here.")],
+    angles: Annotated[
+        str | None,
+        Option(
+            metavar="DEG,...",
+            help="Each image's angle, if its name doesn't end in it; or a mosaic's cell, row by "
+            "row (90,45,135,0 by default).",
+        ),
+    ] = None,
+    each: Annotated[
+        bool, Option("--each", help="Every image is a mosaic; give each a folder.")
+    ] = False,
+    method: Annotated[str, Option(metavar="NAME", help="adaptive, bilinear or half.")] = "adaptive",
+    bayer: Annotated[
+        str | None, Option(metavar="RGGB", help="The pattern of a colour mosaic.")
+    ] = None,
+    offset: Annotated[
+        tuple[int, int],
+        Option(metavar="X Y", help="Where a cropped mosaic starts on the sensor."),
+    ] = (0, 0),
+    flip: Annotated[str, Option(metavar="x|y|xy", help="How a mosaic was mirrored.")] = "",
+    dark: Annotated[
+        str, Option(metavar="LEVEL|IMAGE", help="The black level, or a dark frame.")
+    ] = "0",
+    flat: Annotated[Path | None, Option(metavar="IMAGE", help="A flat field.")] = None,
+    matrix: Annotated[
+        Path | None, Option(metavar="TABLE", help="Rows of angle and response to S0, S1, S2.")
+    ] = None,
+    saturation: Annotated[
+        float | None, Option(metavar="VALUE", help="Where the sensor clips.")
+    ] = None,
+    min_level: Annotated[
+        float | None, Option(metavar="VALUE", help="The least level that has a DoLP.")
+    ] = None,
+) -> None:
+    """Compute Stokes parameters, DoLP and AoLP, as float TIFFs and as pictures.
+
+    Example: prismd stokes mosaic.png --out results
+    """
+    from prismd.pipeline.polarimetry.files import read_raw
+    from prismd.pipeline.polarimetry.stokes import stokes
+    from prismd.pipeline.polarimetry.tables import read_matrix
+
+    if {path.resolve().with_suffix("") for path in inputs} & {out.resolve() / p for p in PLANES}:
+        raise InputError(f"the results would overwrite an input in {out}; choose another folder")
+    level = re.fullmatch(r"\d+\.?\d*", dark)
+    options: dict[str, Any] = {
+        "method": method,
+        "bayer": bayer and bayer.upper(),
+        "offset": offset,
+        "flip": flip,
+        "dark": float(dark) if level else read_raw(Path(dark)),
+        "flat": flat and read_raw(flat),
+        "matrix": matrix and read_matrix(matrix),
+        "saturation": saturation,
+        "min_level": min_level,
+        "planes": PLANES,
+    }
+    degrees = None if angles is None else _numbers(angles)
+    if len(inputs) > 1 and not each:
+        degrees = degrees or _angles_in_names(inputs)
+        images = [read_raw(path) for path in inputs]
+        if any(image.ndim == 3 for image in images):  # one that is dark or clipped may look grey
+            images = [each if each.ndim == 3 else each[..., None].repeat(3, 2) for each in images]
+        _write(stokes(images, degrees, **options), out)
+        return
+    if len({path.stem for path in inputs}) < len(inputs):
+        raise InputError("two mosaics have the same name, and would share a folder")
+    for path in inputs:
+        if (mosaic := read_raw(path)).ndim == 3:
+            raise InputError(f"{path}: this is a colour picture; a mosaic must be saved raw")
+        _write(stokes(mosaic, degrees, **options), out / path.stem if each else out)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in re.split(r"[,;\s]+", text.strip())]
+    except ValueError:
+        raise InputError(f"--angles takes numbers such as 0,45,90,135, not {text!r}") from None
+
+
+def _angles_in_names(paths: list[Path]) -> list[float]:
+    """The order of the files is no guide: a shell puts 135 before 45."""
+    angles = [float(["nan", *re.findall(r"\d+", path.stem)][-1]) for path in paths]
+    if sorted(angles) not in NAMED_SETS:
+        raise InputError(
+            "the names of these images don't end in their analyser angles; "
+            "give --angles, or --each if they are mosaics"
+        )
+    return angles
+
+
+def _write(result: "Stokes", folder: Path) -> None:
+    import cv2
+    import numpy as np
+    import tifffile
+
+    from prismd.pipeline.compute.workers import in_parallel
+    from prismd.render.stokes import PICTURES, picture
+
+    folder.mkdir(parents=True, exist_ok=True)
+    colour = result.s0.ndim == 3
+    shown = [plane[..., 1] if colour else plane for plane in (result.s0, result.dolp, result.aolp)]
+
+    def save(path: Path) -> None:
+        if path.suffix == ".png":
+            path.write_bytes(cv2.imencode(".png", picture(path.stem, *shown))[1].data)
+        else:
+            photometric = "rgb" if colour else "minisblack"
+            tifffile.imwrite(path, getattr(result, path.stem), photometric=photometric)
+
+    names = [f"{name}.png" for name in PICTURES] + [f"{name}.tif" for name in PLANES]
+    list(in_parallel(save, (folder / name for name in names)))
+    clipped, masked = np.isnan(result.s0).mean(), np.isnan(result.dolp).mean()
+    print(f"{clipped:.1%} saturated or missing, {masked - clipped:.1%} too dark → {folder}")

@@ -1,0 +1,56 @@
+"""The `prismd` command. Each module in `commands/` is one subcommand."""
+
+import atexit
+import gc
+import logging
+import os
+import pkgutil
+import sys
+from importlib import import_module
+
+import typer
+
+from prismd.errors import InputError, explain
+
+
+def group(package: str, wanted: str = "") -> typer.Typer:
+    """A command for each module's `command` function or app, and a group for each subpackage.
+
+    Those modules import their heavy needs inside the function, so that start-up stays quick.
+    If one of them is `wanted`, the others are not loaded at all.
+    """
+    module = import_module(package)
+    app = typer.Typer(
+        help=module.__doc__,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(lambda: None)  # or a group of one would become that command
+    found = {each.name.replace("_", "-"): each for each in pkgutil.iter_modules(module.__path__)}
+    for name in [wanted] if wanted in found else found:
+        each = found[name]
+        path = f"{package}.{each.name}"
+        command = group(path) if each.ispkg else import_module(path).command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, short_help=command.__doc__.split("\n")[0])(command)
+    return app
+
+
+def main() -> None:
+    # prismd has threads of its own; idle BLAS threads would only spin against them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The collector would spend half a second on numba's many objects, at import and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    logging.basicConfig(format="prismd: %(message)s")
+    logging.getLogger("prismd").setLevel(logging.INFO)
+    try:
+        group("prismd.cli.commands", *sys.argv[1:2])(prog_name="prismd")
+    except (InputError, OSError) as error:
+        print(f"prismd: {explain(error)}", file=sys.stderr)
+        sys.exit(2)

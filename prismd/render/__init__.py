@@ -1,0 +1,1 @@
+"""Pictures, for every page and command."""

@@ -1,0 +1,1 @@
+"""Every trainer and its data. The trainers need the `train` extra."""

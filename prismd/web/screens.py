@@ -1,0 +1,179 @@
+"""What each kind of source shows: a waterfall of lines, or its latest image.
+
+Messages are only noted as they pass. Pictures are made when a viewer asks, on the viewer's thread.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import ceil, floor
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from prismd.messages import Array, Detection, Frame, Scores
+from prismd.render import panels as pictures
+from prismd.render.false_colour import colour_bands
+from prismd.render.panels import Panel
+
+WATERFALL_LINES = 700
+RECENT_BYTES = 24 << 20
+"""Frames kept for crops: enough for the lines that wait for the first background."""
+MARGIN = 16
+
+
+@dataclass(frozen=True)
+class Picture:
+    extent: tuple[int, int, int, int]
+    """The x, y, width and height that each panel covers, in the units of a detection's box."""
+    panels: list[Panel]
+    saturated: float | None = None
+    """The share of the latest raw frame's values."""
+    frame: int | None = None
+    """Which frame is shown, where the picture is of one."""
+
+    def shows(self, detection: Detection) -> bool:
+        if self.frame is not None:
+            return detection.frame == self.frame
+        return self.extent[1] <= detection.y < self.extent[1] + self.extent[3]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a detection looked like."""
+
+    crop: Callable[[], Picture]
+    spectrum: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, float] = field(default_factory=dict)
+    """Of each named plane, at the detection's strongest point."""
+
+
+def _saturated(frame: Frame) -> float | None:
+    level = frame.sensor.saturation
+    step = 1 + 2 * (frame.data.size // 400_000)
+    return None if level is None else float(np.mean(frame.data[..., ::step, :] >= level))
+
+
+def _window(low: float, high: float, size: int) -> slice:
+    return slice(min(max(floor(low) - MARGIN, 0), size - 1), min(max(ceil(high), 0) + MARGIN, size))
+
+
+class Waterfall:
+    def __init__(self, first: Frame) -> None:
+        self.shape = first.data.shape
+        self._bands = colour_bands(first.sensor, np.arange(self.shape[1]))[::-1]
+        self._recent: deque[Frame] = deque(maxlen=min(RECENT_BYTES // first.data.nbytes + 2, 1_000))
+        self._colours: deque[tuple[int, Array]] = deque(maxlen=WATERFALL_LINES)
+        self._scores: deque[tuple[int, Array]] = deque(maxlen=WATERFALL_LINES)
+        self._recent.append(first)  # a viewer may ask before it has been noted
+
+    def note(self, message: Frame | Scores, watched: bool) -> None:
+        if isinstance(message, Frame):
+            self._recent.append(message)
+            if watched:
+                self._colours.append((message.seq, message.data[:, self._bands]))
+        elif watched and message.data.shape[:2] == (1, self.shape[0]):
+            self._scores.append((message.seq, message.data[0]))
+
+    def picture(self) -> Picture:
+        recent, colours, scores = list(self._recent), list(self._colours), list(self._scores)
+        if not colours or colours[-1][0] < recent[0].seq:  # the viewer has only just come
+            colours = [(frame.seq, frame.data[:, self._bands]) for frame in recent]
+        # The rows start where the viewer did, so that grey always means not examined.
+        last = scores[-1][0] if scores and scores[-1][0] >= colours[0][0] else colours[-1][0]
+        lines = min(WATERFALL_LINES, max(self.shape[0], 200))
+        top = last + 1 - lines
+        unseen = max(colours[0][0] - top, 0)
+        panels = [pictures.ground_panel(self._rows(colours, top, lines), unseen=unseen)]
+        if scores:
+            best = np.fmax.reduce(self._rows(scores, top, lines), 2)
+            best[: max(scores[0][0] - top, 0)] = -np.inf
+            step = -(-self.shape[0] // pictures.MAX_SIDE)
+            panels.append(pictures.score_panel(pictures.brightest(best, step)))
+        return Picture((0, top, self.shape[0], lines), panels, _saturated(recent[-1]))
+
+    def forget_rows(self) -> None:
+        self._colours.clear()
+        self._scores.clear()
+
+    def _rows(self, noted: list[tuple[int, Array]], top: int, lines: int) -> Array:
+        rows = np.full((lines, *noted[-1][1].shape), np.nan, np.float32)
+        shown = [(y - top, row) for y, row in noted if 0 <= y - top < lines]
+        if shown := [(y, row) for y, row in shown if row.shape == rows.shape[1:]]:
+            rows[[y for y, _ in shown]] = [row for _, row in shown]
+        return rows
+
+    def evidence(self, detection: Detection) -> Evidence | None:
+        x0, y0, x1, y1 = detection.box
+        columns = _window(x0, x1, self.shape[0])
+        frames = [frame for frame in self._recent if y0 - MARGIN <= frame.seq < y1 + MARGIN]
+        if not frames:
+            return None
+        noted = [(frame.seq, frame.data[columns, self._bands]) for frame in frames]
+        top, lines = frames[0].seq, frames[-1].seq + 1 - frames[0].seq
+        extent = columns.start, top, columns.stop - columns.start, lines
+        spectrum = {}
+        for frame in frames:
+            if frame.seq == int(detection.y):
+                values = frame.data[columns] / np.float32(frame.sensor.scale)
+                spectrum = {
+                    "wavelength_nm": frame.sensor.wavelength_nm,
+                    "units": frame.sensor.units,
+                    "pixel": values[int(detection.x) - columns.start].copy(),
+                    "around": values[[0, -1]].mean(0),
+                }
+
+        def crop() -> Picture:
+            rows = self._rows(noted, top, lines)
+            return Picture(extent, [pictures.ground_panel(rows, 0)])
+
+        return Evidence(crop, spectrum)
+
+
+class Still:
+    def __init__(self, first: Frame) -> None:
+        self._frame = self._raw = first
+        self._scores: Scores | None = None
+
+    def note(self, message: Frame | Scores, watched: bool) -> None:
+        if isinstance(message, Scores):
+            self._scores = message
+            return
+        if message.sensor.saturation is not None:
+            self._raw = message
+        # What a stage made of several raw frames says more than any one of them.
+        if message.sensor.layout == "planes" or self._frame.sensor.layout != "planes":
+            self._frame = message
+
+    def picture(self) -> Picture:
+        frame, scores = self._frame, self._scores
+        rows, columns = frame.data.shape[-2:]
+        panels = pictures.frame_panels(frame)
+        if scores:
+            step = -(-max(scores.data.shape[:2]) // pictures.MAX_SIDE)
+            panels.append(
+                pictures.score_panel(pictures.brightest(np.fmax.reduce(scores.data, 2), step))
+            )
+        return Picture((0, 0, columns, rows), panels, _saturated(self._raw), frame.seq)
+
+    def forget_rows(self) -> None:
+        """An image keeps nothing for its viewers."""
+
+    def evidence(self, detection: Detection) -> Evidence | None:
+        frame = self._frame
+        x0, y0, x1, y1 = detection.box
+        rows, columns = (
+            _window(*each) for each in zip((y0, x0), (y1, x1), frame.data.shape[-2:], strict=True)
+        )
+        if frame.sensor.layout == "mosaic":
+            rows, columns = (slice(each.start // 2 * 2, each.stop) for each in (rows, columns))
+        part = frame.data[..., rows, columns]
+        extent = columns.start, rows.start, part.shape[-1], part.shape[-2]
+        step = (max(part.shape[-2:]) // 100) | 1  # odd, which keeps a mosaic's pattern
+        small = replace(frame, data=part[..., ::step, ::step].copy())
+        point = np.atleast_1d(frame.data[..., int(detection.y), int(detection.x)]).tolist()
+        return Evidence(
+            lambda: Picture(extent, pictures.frame_panels(small, close_up=True)),
+            values=dict(zip(frame.sensor.planes, point, strict=False)),
+        )

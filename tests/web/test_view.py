@@ -1,0 +1,120 @@
+"""Who may see the live view, and what it costs those who don't."""
+
+import json
+import socket
+from http.client import HTTPConnection
+
+import numpy as np
+import pytest
+
+from prismd.errors import InputError
+from prismd.messages import Detection, Frame, Gap, Sensor
+from prismd.settings import validated
+from prismd.web.server import live_view
+from prismd.web.settings import View
+from prismd.web.watcher import Watcher
+from tests.support import free_port
+
+
+@pytest.fixture
+def port():
+    with live_view(settings := View(port=free_port()), dict):
+        yield settings.port
+
+
+def ask(port, path="/state", method="GET", **headers):
+    connection = HTTPConnection("127.0.0.1", port, timeout=20)
+    connection.request(method, path, headers={k.replace("_", "-"): v for k, v in headers.items()})
+    with connection.getresponse() as reply:
+        reply.body = reply.read()
+    connection.close()
+    return reply
+
+
+def test_the_page_and_its_state_are_served(port):
+    assert b"<title>prismd" in ask(port, "/").body
+    assert json.loads(ask(port, Host=f"localhost:{port}").body)["events"] == []
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "elsewhere.example"},
+        {"Host": "localhost.elsewhere.example"},
+        {"Origin": "http://elsewhere.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec_Fetch_Site": "cross-site"},
+    ],
+)
+def test_another_site_is_refused(port, headers):
+    assert ask(port, **headers).status == 403
+
+
+def test_the_page_only_watches(port):
+    assert ask(port, method="POST").status == 501
+    assert ask(port, "/../pyproject.toml").status == 404
+    assert ask(port, "/state?after=soon").status == 400
+
+
+def test_a_stalled_viewer_holds_up_no_other(port):
+    with socket.create_connection(("127.0.0.1", port)) as stalled:
+        stalled.sendall(b"GET /sta")
+        assert ask(port).status == 200
+
+
+def test_serving_other_hosts_needs_a_token():
+    with pytest.raises(InputError, match="token_file"):
+        validated(View, {"host": "0.0.0.0"})
+
+
+def test_another_host_must_give_the_token(tmp_path, monkeypatch):
+    monkeypatch.setattr("prismd.web.server._Request._is_local", lambda _: False)
+    settings = View(port=free_port(), token_file=tmp_path / "token")
+    with live_view(settings, dict):
+        token = settings.token_file.read_text()
+        assert settings.token_file.stat().st_mode & 0o077 == 0
+        assert ask(settings.port).status == 401
+        assert ask(settings.port, "/state?token=wrong", Cookie="prismd=wrong").status == 401
+        cookie = ask(settings.port, f"/?token={token}").getheader("Set-Cookie").split(";")[0]
+        assert ask(settings.port, Cookie=cookie).status == 200
+
+
+def test_a_chosen_port_that_is_taken_is_an_error(port):
+    with pytest.raises(InputError, match=str(port)), live_view(View(port=port), dict):
+        pass
+
+
+def test_a_viewer_gets_each_event_once_and_all_of_them_after_a_restart():
+    watcher = Watcher(dict)
+    gaps = [Gap(source="a", time_ns=0, first=n, count=1, reason="dropped") for n in range(2)]
+    watcher.write(gaps[0])
+    first = watcher.state("", 0)
+    watcher.write(gaps[1])
+    for run, expected in (first["run"], [1]), ("an earlier run", [0, 1]):
+        events = watcher.state(run, first["last"])["events"]
+        assert [json.loads(bytes(each))["first"] for each in events] == expected
+
+
+@pytest.mark.parametrize(
+    ("sensor", "shape", "titles"),
+    [
+        (Sensor(), (50, 1), ["Colour"]),
+        (Sensor(layout="image"), (3, 2000), ["Image"]),
+        (Sensor(layout="planes", planes=("808nm", "905nm")), (2, 90, 60), ["808 nm", "905 nm"]),
+        (
+            Sensor(layout="mosaic", mosaic_deg=((90, 45), (135, 0))),
+            (41, 1801),
+            ["Intensity", "DoLP", "AoLP"],
+        ),
+    ],
+)
+@pytest.mark.parametrize("value", [0, np.nan])
+def test_any_frame_gets_its_panels_and_a_crop(sensor, shape, titles, value):
+    watcher = Watcher(dict)
+    data = np.full(shape, value, np.float32)
+    watcher.write(Frame(source="a", time_ns=0, seq=0, data=data, sensor=sensor))
+    box = {"x": 0.5, "y": 0.5, "box": (0, 0, 1, 1)}
+    watcher.write(Detection(source="a", time_ns=0, seq=0, label="", score=1, **box))
+    assert [panel.title for panel in watcher.state("", 0)["pictures"]["a"].panels] == titles
+    assert [panel.title for panel in watcher.evidence("0")["crop"].panels] == titles
