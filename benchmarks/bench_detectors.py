@@ -16,7 +16,7 @@ from benchmarks.timing import best_seconds, peer_seconds
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Frame
 from prismd.pipeline.compute.workers import single_threaded_blas
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.stage import SpectralStage
 from prismd.sim.flight import SCALE, Flight, SimFlight
 
@@ -66,7 +66,7 @@ def numpy_rate(cube, targets, methods):
 def stream_rate(cube, targets, methods, lines):
     """Of a flight that is under way, back and forth over the cube."""
     spectra = [Spectrum("plastic", target) for target in targets]
-    stage = SpectralStage(spectra, Options(method=methods[0], also=methods[1:]), 2_000)
+    stage = SpectralStage(spectra, SpectralOptions(method=methods[0], also=methods[1:]), 2_000)
     route, numbers = [*cube, *cube[::-1]], iter(range(10**9))
 
     def fly():

@@ -16,7 +16,7 @@ from prismd.daemon.service import Daemon
 from prismd.drivers.cameras.pixels import PixelFormat
 from prismd.messages import Frame, Gap
 from prismd.settings import validated
-from prismd.sim.emulators.filters import VariSpec
+from prismd.sim.emulators.filters import VariSpecEmulator
 from tests.drivers.rigs import CAMERA, cell, plugins
 
 EXPOSURE_S = 0.01
@@ -52,7 +52,7 @@ def plan(settle_ms, readout_ms):
     cycle_s = np.median(np.diff([began for _, _, began in run(driver)[::8]])) / 1e9
     # Five steps move the filter, which is busy and then settles. All eight move the cells.
     cells_s = settle_ms / 1e3
-    needed_s = 5 * max(VariSpec.BUSY_S + 0.04, cells_s) + 3 * cells_s + 8 * EXPOSURE_S
+    needed_s = 5 * max(VariSpecEmulator.BUSY_S + 0.04, cells_s) + 3 * cells_s + 8 * EXPOSURE_S
     job = f"Eight-frame plan, {settle_ms} ms cells, {readout_ms} ms readout: time added"
     figure(job, 100 * (cycle_s / needed_s - 1), "%", via="daemon", at_most=10)
 

@@ -15,11 +15,11 @@ from benchmarks.timing import best_seconds, cli_seconds, python
 from prismd.formats.recording import read_messages
 from prismd.messages import Frame
 from prismd.pipeline.dual_band.bins import RANGES_M
-from prismd.pipeline.dual_band.classifier import BinCard, Card, Classifier
+from prismd.pipeline.dual_band.classifier import BinCard, Classifier, ClassifierCard
 from prismd.pipeline.dual_band.features import FEATURES, measure
 from prismd.pipeline.dual_band.pairing import Pairs
 from prismd.pipeline.dual_band.stage import DualBand
-from prismd.sim.dual_band.block import BAND_RATIO, Block
+from prismd.sim.dual_band.block import BAND_RATIO, AcquisitionBlock
 from prismd.sim.dual_band.data_set import PAIRING, pair_of, truth_of
 from prismd.sim.dual_band.returns import LABELS
 
@@ -38,7 +38,7 @@ def seconds_each(work, jobs):
 def chains(columns, rows, ranges_m, goals_ms=()):
     """From the four frames of a trigger to its detections, with ten objects at each range."""
     triggers = [
-        [replace(f, data=f.data[:rows].copy()) for f in Block(77, at, columns).frames(0)]
+        [replace(f, data=f.data[:rows].copy()) for f in AcquisitionBlock(77, at, columns).frames(0)]
         for at in ranges_m
     ]
     for index, (name, networks) in enumerate(CHAINS.items()):
@@ -91,9 +91,9 @@ def forest():
     from sklearn.ensemble import RandomForestClassifier
 
     from prismd.training.dual_band.graph import save_classifier
-    from prismd.training.dual_band.search import Fitted
+    from prismd.training.dual_band.search import BinModel
 
-    blocks = [Block(seed, 1_400, 256, 16) for seed in range(20)]
+    blocks = [AcquisitionBlock(seed, 1_400, 256, 16) for seed in range(20)]
     truth = [truth_of(block, 0) for block in blocks]
     planes = (pair_of(block, 0, Pairs(PAIRING)) for block in blocks)
     features = np.concatenate([measure(p, t[:, :4]) for p, t in zip(planes, truth, strict=True)])
@@ -106,9 +106,11 @@ def forest():
     ]
     within = BinCard(range_m=1, low_m=0, high_m=2)
     with tempfile.TemporaryDirectory() as folder:
-        card = Card(labels=LABELS, cat_eye=(), bins=(within,), trained_on="simulation only")
+        card = ClassifierCard(
+            labels=LABELS, cat_eye=(), bins=(within,), trained_on="simulation only"
+        )
         path = Path(folder, "forest.onnx")
-        save_classifier(path, card, [Fitted(dict.fromkeys(FEATURES, True), 0, forests)])
+        save_classifier(path, card, [BinModel(dict.fromkeys(FEATURES, True), 0, forests)])
         classifier = Classifier(path)
 
     def peer():

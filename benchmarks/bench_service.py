@@ -16,7 +16,7 @@ import prismd
 from benchmarks.rig import bench
 from benchmarks.table import figure, report
 from benchmarks.timing import best_seconds, cli_seconds, python
-from prismd.daemon.stream.journal import Journal
+from prismd.daemon.stream.detection_log import DetectionLog
 from prismd.daemon.stream.publisher import Publisher
 from prismd.messages import Detection
 
@@ -148,7 +148,10 @@ def stalled_subscriber(rig, count=50_000):
                 sent = int(socket.recv_multipart()[1].split(b'"time_ns":')[1][:19])
                 delays.append((time.time_ns() - sent) / 1e6)
 
-    with closing(Publisher(rig.endpoint, None)) as out, closing(Journal(rig.folder)) as journal:
+    with (
+        closing(Publisher(rig.endpoint, None)) as out,
+        closing(DetectionLog(rig.folder)) as journal,
+    ):
         out.start(journal, list)
         with closing(prismd.subscribe(rig.endpoint)) as stalled:
             other = threading.Thread(target=keep_up)

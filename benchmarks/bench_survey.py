@@ -18,7 +18,7 @@ from prismd.formats.geotiff import open_raster
 from prismd.formats.navigation import read_log
 from prismd.messages import Frame, Sensor
 from prismd.pipeline.calibration.stage import Calibrate
-from prismd.pipeline.geo.camera import Camera, CameraOptions
+from prismd.pipeline.geo.camera import CameraModel, CameraOptions
 from prismd.pipeline.geo.track import Track
 from prismd.sim.flight import SCALE, Flight, SimFlight
 from prismd.sim.survey import SimSurvey, write_survey
@@ -137,7 +137,7 @@ def calibration(folder):
 def georeferencing(log):
     """Every pixel of 1,500 lines onto flat ground. The peer gives no error radius."""
     times = log.time_s[200] + np.arange(1_500) / RATE_HZ
-    right_px, camera = np.arange(641) - 320.0, Camera(CameraOptions(ground_m=250))
+    right_px, camera = np.arange(641) - 320.0, CameraModel(CameraOptions(ground_m=250))
 
     def peer():
         turns = Rotation.from_euler("ZYX", log.readings[:, [5, 4, 3]], degrees=True)

@@ -27,12 +27,12 @@ from benchmarks.table import figure, report
 from benchmarks.timing import best_seconds, cli_seconds, script_seconds
 from prismd.messages import Frame, Sensor
 from prismd.pipeline.tracking import Tracker
-from prismd.pipeline.yolo.detector import Detector
+from prismd.pipeline.yolo.detector import YoloDetector
 from prismd.pipeline.yolo.stage import Yolo, YoloStage
 from prismd.sim.road import Road, RoadView
 from prismd.sim.road_dataset import SHOT
 from prismd.training.yolo.export import export
-from prismd.training.yolo.head import Network
+from prismd.training.yolo.head import YoloNetwork
 from prismd.training.yolo.networks import Design
 
 SHIPPED = Path(prismd.__file__).parent / "configs/models/sim-road.onnx"
@@ -117,7 +117,7 @@ class TimedNetwork:
 
 
 def around_the_network(model, channels, rows, columns, dtype, goal):
-    detector, white = Detector(model), WHITE[dtype]
+    detector, white = YoloDetector(model), WHITE[dtype]
     detector.model.run = network = TimedNetwork(detector.model.run)
     data = (np.random.default_rng(0).random((channels, rows, columns), "f") * white).astype(dtype)
     sensor, image = Sensor(layout="planes", saturation=white), np.dstack(list(data))
@@ -199,7 +199,7 @@ def main(folder):
     if "ultralytics" in sys.argv:
         return
     for channels, classes, frames in AROUND:
-        network = Network(Design(architecture="yolov8n", channels=channels, classes=classes))
+        network = YoloNetwork(Design(architecture="yolov8n", channels=channels, classes=classes))
         export(network, folder / "random.onnx", [*map(str, range(classes))], 640)
         for frame in frames:
             around_the_network(folder / "random.onnx", channels, *frame)

@@ -6,7 +6,7 @@ import psutil
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Frame, Scores
 from prismd.pipeline.compute.workers import single_threaded_blas
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.stage import SpectralStage
 from prismd.sim.flight import SCALE, Flight, SimFlight
 from tests.reference import RecursiveReference, error
@@ -14,7 +14,9 @@ from tests.reference import RecursiveReference, error
 LINES = 100_000
 
 flight = Flight(SimFlight(seed=8, target_every_lines=0))
-options = Options(method="cem", also=("mf", "ace", "rx"), min_fill=1)  # so no pixel is left out
+options = SpectralOptions(
+    method="cem", also=("mf", "ace", "rx"), min_fill=1
+)  # so no pixel is left out
 stage = SpectralStage([Spectrum("plastic", flight.target)], options, 2_000)
 reference = RecursiveReference(flight.target * SCALE, held_lines=43, memory_lines=2_000)
 with single_threaded_blas():

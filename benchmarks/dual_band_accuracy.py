@@ -26,7 +26,7 @@ from prismd.pipeline.dual_band.candidates import OVERLAP
 from prismd.pipeline.dual_band.classifier import CLUTTER
 from prismd.pipeline.dual_band.recogniser import Recogniser, Recognition
 from prismd.pipeline.yolo.boxes import suppress
-from prismd.pipeline.yolo.detector import Detector, Options
+from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from prismd.sim.dual_band.data_set import TEST, TRAIN
 from prismd.sim.dual_band.returns import LABELS
 from prismd.training.dual_band.labelled import block_and_range, read_pair
@@ -84,7 +84,9 @@ def run_row(row, images):
     """
     dataset, found = open_dataset(Path("pairs")), []
     if row in NETWORKS:
-        detector = Detector(Path(f"{row}.onnx"), Options(confidence=0.001, size_px=TEST.size_px))
+        detector = YoloDetector(
+            Path(f"{row}.onnx"), YoloOptions(confidence=0.001, size_px=TEST.size_px)
+        )
         offered = [detector(*dataset.read(image)).boxes for image in images]
         found = [(boxes, suppress(boxes, OVERLAP, True, len(boxes))) for boxes in offered]
         return [[each[:, [0, 1, 2, 3, 4, 5, 5]] for each in both] for both in found]

@@ -16,7 +16,7 @@ from prismd.evaluation.mask import read_mask
 from prismd.evaluation.metrics import Curve, Truth
 from prismd.formats.cube import open_cube
 from prismd.formats.spectrum import Spectrum
-from prismd.pipeline.spectral.options import METHODS, Options
+from prismd.pipeline.spectral.options import METHODS, SpectralOptions
 from prismd.training.spectral_nn.trainer import train_spectral
 from tests.pipeline.spectral.scenes import fly, scene
 
@@ -47,8 +47,10 @@ def anomalies(folder):
 def figures(method, cube, truth, spectrum, model):
     if method == "spectral-nn":
         train_spectral(cube, model, spectrum=spectrum)
-        return run(cube, truth, [], [], Options(method=method, model=model)).figures
-    return run(cube, truth, [spectrum] if spectrum else [], [], Options(method=method)).figures
+        return run(cube, truth, [], [], SpectralOptions(method=method, model=model)).figures
+    return run(
+        cube, truth, [spectrum] if spectrum else [], [], SpectralOptions(method=method)
+    ).figures
 
 
 def every_method(folder, methods, model):
@@ -77,7 +79,7 @@ def thresholds(folder):
     heading("Method", "Default", *(f"{rate:g}" for rate in rates))
     for method in "bdslrsr", "cbad", "sr", "lrasr":
         cells = []
-        for options in (Options(method=method, false_alarm_rate=rate) for rate in rates):
+        for options in (SpectralOptions(method=method, false_alarm_rate=rate) for rate in rates):
             rows = [run(*case[1:3], [], [], options).figures for case in anomalies(folder)]
             found = np.mean([each.objects_found / each.objects for each in rows])
             cells.append(f"{found:.0%}, {np.mean([each.false_detections for each in rows]):.1f}")

@@ -12,14 +12,14 @@ from prismd.formats.yolo_dataset import open_dataset
 from prismd.pipeline.dual_band.bins import RANGES_M
 from prismd.pipeline.dual_band.pairing import Pairs
 from prismd.pipeline.dual_band.spots import find_spots
-from prismd.sim.dual_band.block import Block
+from prismd.sim.dual_band.block import AcquisitionBlock
 from prismd.sim.dual_band.data_set import PAIRING, pair_of
 
 
 def registration():
     errors = []
     for seed in range(260):
-        block = Block(seed, RANGES_M[seed % len(RANGES_M)], objects=1 + seed % 10)
+        block = AcquisitionBlock(seed, RANGES_M[seed % len(RANGES_M)], objects=1 + seed % 10)
         pair_of(block, 0, pairs := Pairs(PAIRING))
         errors.append(np.hypot(*(pairs.shift - block.offset(0))) if pairs.shift else np.inf)
     within = np.mean(np.less(errors, 0.5))

@@ -20,7 +20,7 @@ from ultralytics import YOLO
 from ultralytics.nn.tasks import DetectionModel, yaml_model_load
 
 from prismd.formats.images import read_image
-from prismd.pipeline.yolo.detector import Detector, Options
+from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 
 CASES = {  # architecture, channels, classes, and what to export
     "v8": ("yolov8n", 3, 80, {}),
@@ -80,7 +80,10 @@ def compare(name, folder):
         options = options | {"data": str(folder / "data.yaml")}
     options = {"imgsz": 320, **options}
     model = YOLO(folder / "model.pt").export(format="onnx", **options)
-    theirs, ours = YOLO(model, task="detect"), Detector(Path(model), Options(max_detections=300))
+    theirs, ours = (
+        YOLO(model, task="detect"),
+        YoloDetector(Path(model), YoloOptions(max_detections=300)),
+    )
     count, unmatched, box_error, score_error = 0, 0, 0.0, 0.0
     for path in images:
         sources = [str(path)] * options.get("batch", 1)

@@ -9,7 +9,7 @@ from prismd.bus import DEFAULT_ENDPOINT
 from prismd.drivers.driver import Driver
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import ConfigPath, Settings, read_toml, validated
-from prismd.web.settings import View
+from prismd.web.settings import LiveView
 
 SourceName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,63}$")]
 
@@ -31,12 +31,12 @@ class Publish(Settings):
     """Start the drivers only once this many subscribers have joined."""
 
 
-class Log(Settings):
+class Logging(Settings):
     folder: ConfigPath | None = None
     """For the log of detections. By default it is below `~/.local/state/prismd`."""
 
 
-class Record(Settings):
+class RecordSettings(Settings):
     folder: ConfigPath | None = None
     """Where recordings go. With a folder here, recording starts with the daemon."""
     at_start: bool = True
@@ -71,10 +71,10 @@ class Rig(Settings):
     sources: dict[SourceName, Source] = Field(min_length=1)
     """Each has a driver and stages. Its name ends the topic of its messages."""
     publish: Publish = Publish()
-    log: Log = Log()
-    record: Record = Record()
+    log: Logging = Logging()
+    record: RecordSettings = RecordSettings()
     metrics: Metrics = Metrics()
-    view: View = View()
+    view: LiveView = LiveView()
     remote: Remote | None = None
 
 

@@ -18,7 +18,7 @@ from prismd import bus
 from prismd.errors import InputError
 
 DEFAULT_NAME = "default"
-CONTROL, ORDERS = "control", "orders"
+CONTROL, COMMANDS = "control", "orders"
 SYSTEM_ROOT = Path("/run/prismd")
 HANDOVER_S = 0.5
 """A daemon that has just given up its port gives up its folders within this time."""
@@ -71,13 +71,13 @@ def claim(name: str, log: Path | None) -> Iterator[Instance]:
             instance.folder.mkdir(0o700, exist_ok=True)
             if not _lock(instance.folder, stack):
                 continue
-            with suppress(OSError):  # the journal reports it, and detection goes on
+            with suppress(OSError):  # the log reports it, and detection goes on
                 instance.log.mkdir(0o700, parents=True, exist_ok=True)
             if os.access(instance.log, os.R_OK) and not _lock(instance.log, stack):
                 if log:
                     raise InputError(f"another daemon keeps its log in {log}")
                 continue
-            _empty(instance.folder, but=ORDERS)
+            _empty(instance.folder, but=COMMANDS)
             stack.callback(_empty, instance.folder)
             yield instance
             return

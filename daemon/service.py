@@ -1,4 +1,4 @@
-"""The daemon: for each source, driver → intake → inbox → stages → outlet."""
+"""The daemon: for each source, driver → router → queue → stages → dispatcher."""
 
 import gc
 import logging
@@ -15,16 +15,16 @@ from typing import Any, Protocol
 from prismd.daemon import instance, systemd
 from prismd.daemon.arming import Arming
 from prismd.daemon.config import Rig
-from prismd.daemon.control import status, takes
+from prismd.daemon.control import recordings, status
 from prismd.daemon.control.controls import Controls
 from prismd.daemon.control.server import ControlServer
 from prismd.daemon.hosting.supervisor import Supervisor
 from prismd.daemon.recording.recorder import Recorder, refuse_to_overwrite
-from prismd.daemon.stream.intake import Intake
-from prismd.daemon.stream.journal import Journal
-from prismd.daemon.stream.lane import STALL_S, Lane
-from prismd.daemon.stream.outlet import Outlet, Sink
+from prismd.daemon.stream.detection_log import DetectionLog
+from prismd.daemon.stream.dispatcher import OutputDispatcher, Sink
 from prismd.daemon.stream.publisher import Publisher
+from prismd.daemon.stream.router import InputRouter
+from prismd.daemon.stream.source_pipeline import STALL_S, SourcePipeline
 from prismd.errors import InputError
 from prismd.formats.recording import Role
 from prismd.messages import Gap, State
@@ -61,15 +61,17 @@ class Daemon:
         """Set it to end `run`, which first delivers whatever is pending."""
         self.rig, self.ready = rig, False
         self.arming, self.recorder = Arming(), Recorder()
-        self.outlet = Outlet(sinks, self.recorder)
-        self.lanes = {
-            name: Lane(name, source, self.outlet, self.recorder)
+        self.dispatcher = OutputDispatcher(sinks, self.recorder)
+        self.pipelines = {
+            name: SourcePipeline(name, source, self.dispatcher, self.recorder)
             for name, source in rig.sources.items()
         }
-        self.intake = Intake({name: lane.inbox for name, lane in self.lanes.items()}, self.recorder)
+        self.router = InputRouter(
+            {name: pipeline.queue for name, pipeline in self.pipelines.items()}, self.recorder
+        )
         self._live, self._record, self._feed = live, record, feed
         self.supervisors: dict[str, Supervisor] = {}
-        self.journal: Journal | None = None
+        self.detection_log: DetectionLog | None = None
         self.addresses: dict[str, Any] = {}
         self._errors: list[BaseException] = []
         self.started, self._armed = time.monotonic(), False
@@ -139,10 +141,10 @@ class Daemon:
         if not self._feed:  # their processes load while the stages are built
             for index, (name, source) in enumerate(rig.sources.items()):
                 socket = self.place.folder / f"frames-{index}"
-                each = Supervisor(name, source.driver, self.intake, self.arming, socket, self._live)
+                each = Supervisor(name, source.driver, self.router, self.arming, socket, self._live)
                 self.supervisors[name] = stack.enter_context(closing(each))
         if self._feed:
-            self.outlet.seq = self._feed.first_seq
+            self.dispatcher.seq = self._feed.first_seq
         if self._live or publisher.endpoints:
             self._start_publishing(publisher, stack)
         controls = Controls(self)
@@ -152,10 +154,10 @@ class Daemon:
             from prismd.web.server import live_view
 
             if watcher := stack.enter_context(live_view(rig.view, self.status)):
-                self.outlet.sinks.append(watcher)
+                self.dispatcher.sinks.append(watcher)
         stack.enter_context(single_threaded_blas())
-        for lane in self.lanes.values():
-            lane.build()
+        for pipeline in self.pipelines.values():
+            pipeline.build()
         gc.freeze()  # or a full collection would walk all of numba, with the frames waiting
         stack.callback(gc.unfreeze)
         stack.callback(gc.set_threshold, *gc.get_threshold())
@@ -164,25 +166,27 @@ class Daemon:
             self._feed.prepare(self)
         stack.callback(self.recorder.close)
         if path := record or (self._live and rig.record.at_start and rig.record.folder):
-            take = takes.from_start(self, path, in_parts)
+            session = recordings.from_start(self, path, in_parts)
             # Someone who has just typed a bad path wants to know. An unattended rig goes on.
-            if take.error and record and not (self._live and take.disk_is_full):
-                raise InputError(take.error)
-            take.report()
+            if session.error and record and not (self._live and session.disk_is_full):
+                raise InputError(session.error)
+            session.report()
         controls.resume()
         return publisher if publisher.endpoints else None
 
     def _start_publishing(self, publisher: Publisher, stack: ExitStack) -> None:
-        journal = self.journal = stack.enter_context(closing(Journal(self.place.log)))
-        journal.seq = max(journal.seq, self.outlet.seq)
-        publisher.start(journal, self.problems)
+        detection_log = self.detection_log = stack.enter_context(
+            closing(DetectionLog(self.place.log))
+        )
+        detection_log.seq = max(detection_log.seq, self.dispatcher.seq)
+        publisher.start(detection_log, self.problems)
         stack.callback(publisher.fall_silent)
-        self.outlet.publisher, self.outlet.seq = publisher, journal.seq
+        self.dispatcher.publisher, self.dispatcher.seq = publisher, detection_log.seq
         self.addresses["endpoints"] = publisher.endpoints
         for name, source in self.rig.sources.items():
-            if journal.interrupted and source.stages:
+            if detection_log.interrupted and source.stages:
                 detail = "the daemon died, and nothing was examined until it started again"
-                self.outlet.deliver(Gap.missing(name, time.time_ns(), 0, 0, detail))
+                self.dispatcher.deliver(Gap.missing(name, time.time_ns(), 0, 0, detail))
 
     def _serve(self, controls: Controls, stack: ExitStack) -> None:
         self.addresses |= {"name": self.place.name, "log": str(self.place.log)}
@@ -200,9 +204,12 @@ class Daemon:
         feeders = [self._start(job) for job in jobs]
         if self._feed:
             feeders.append(self._start(partial(self._feed.play, self)))
-        lanes = {lane: self._start(partial(self._examine, lane)) for lane in self.lanes.values()}
-        if self._live and self.journal:
-            Thread(target=self._keep_log, args=(self.journal,), daemon=True).start()
+        pipelines = {
+            pipeline: self._start(partial(self._examine, pipeline))
+            for pipeline in self.pipelines.values()
+        }
+        if self._live and self.detection_log:
+            Thread(target=self._keep_log, args=(self.detection_log,), daemon=True).start()
         # Navigation alone is not worth going on for.
         pairs = zip(feeders, self.rig.sources.values(), strict=False)
         needed = [each for each, source in pairs if source.stages] or feeders
@@ -217,16 +224,18 @@ class Daemon:
             systemd.notify(STOPPING=1)
         while thread := _alive(feeders):
             thread.join(self._tick())
-            for lane in lanes:
-                if lane.stuck:
-                    lane.inbox.close()
-        for lane, thread in lanes.items():
-            lane.inbox.close()
-            while thread.is_alive() and not (self._live and lane.stuck):
+            for pipeline in pipelines:
+                if pipeline.stuck:
+                    pipeline.queue.close()
+        for pipeline, thread in pipelines.items():
+            pipeline.queue.close()
+            while thread.is_alive() and not (self._live and pipeline.stuck):
                 thread.join(self._tick())
             if thread.is_alive():
-                self._errors.append(InputError(f"{lane.name}: the stages were stuck at the end"))
-        self.outlet.sum_up(now=True)
+                self._errors.append(
+                    InputError(f"{pipeline.name}: the stages were stuck at the end")
+                )
+        self.dispatcher.sum_up(now=True)
 
     def _begin_to_stop(self) -> None:
         self.arming.disarm("the daemon is stopping")
@@ -244,19 +253,19 @@ class Daemon:
         thread.start()
         return thread
 
-    def _examine(self, lane: Lane) -> None:
-        with closing(lane.inbox):
-            lane.run()
+    def _examine(self, pipeline: SourcePipeline) -> None:
+        with closing(pipeline.queue):
+            pipeline.run()
 
-    def _keep_log(self, journal: Journal) -> None:
+    def _keep_log(self, detection_log: DetectionLog) -> None:
         while not self.stop.wait(1):
-            journal.sync()
+            detection_log.sync()
 
     def _tick(self) -> float:
         """The housekeeping. Returns how long it may be until the next."""
-        for name, lane in self.lanes.items():
-            lane.meter.sample(self.intake.frames[name])
-        self.outlet.sum_up()
+        for name, pipeline in self.pipelines.items():
+            pipeline.stats.sample(self.router.frames[name])
+        self.dispatcher.sum_up()
         laser = self.arming.status()
         if laser["armed"] != self._armed:
             self._armed = laser["armed"]
@@ -269,7 +278,7 @@ class Daemon:
         """Stages that wait for a frame are well, and so are those that are quick to finish one."""
         patience = systemd.watchdog_s() if self._live else None
         if patience and all(
-            lane.busy_s < min(patience / 2, STALL_S) for lane in self.lanes.values()
+            pipeline.busy_s < min(patience / 2, STALL_S) for pipeline in self.pipelines.values()
         ):
             systemd.notify(WATCHDOG=1, STATUS="; ".join(self.problems()) or "running")
         return min(TICK_S, patience / 4) if patience else TICK_S

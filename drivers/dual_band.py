@@ -45,7 +45,7 @@ class Exposure:
     frames: dict[int, Optics]
 
 
-class DualBand(Driver):
+class DualBandRig(Driver):
     """Two lasers, and a camera for each or one for both. It fires only while it is armed."""
 
     kind: str = "dual-band"
@@ -148,15 +148,15 @@ class DualBand(Driver):
                 streams = [opened(camera.open()) for camera in self.cameras]
                 readings = opened(self.rangefinder.open()) if self.rangefinder else None
                 names = [dialect.identity, *(stream.identity for stream in streams)]
-                yield from _Run(self, link, trigger, streams, readings, names).messages()
+                yield from _Acquisition(self, link, trigger, streams, readings, names).messages()
         except Exception as error:
             link.disarm(explain(error))
             raise
 
 
 @dataclass
-class _Run:
-    settings: DualBand
+class _Acquisition:
+    settings: DualBandRig
     link: Link
     trigger: Trigger
     streams: list[Stream]

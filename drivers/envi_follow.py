@@ -10,7 +10,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from prismd.drivers.driver import Driver, Link
-from prismd.drivers.headwall_logs import Navigation, Stamps
+from prismd.drivers.headwall_logs import ImuGpsLog, Stamps
 from prismd.drivers.outbox import Outbox
 from prismd.errors import InputError
 from prismd.formats import envi
@@ -77,9 +77,7 @@ class _Follower:
                 self._template = header
                 if path.parent != self._folder:
                     self._folder, self._stamps = path.parent, Stamps(self._link)
-                    self._navigation = Navigation(
-                        path.parent, self._settings.log_angles, self._link
-                    )
+                    self._navigation = ImuGpsLog(path.parent, self._settings.log_angles, self._link)
                 yield from self._follow(path, header)
             else:
                 yield from self._idle(LOOK_AROUND_S)
@@ -91,7 +89,7 @@ class _Follower:
         )
         return min(filter(Path.is_file, fresh), key=envi.natural_order, default=None)
 
-    def _follow(self, path: Path, header: envi.Header) -> Iterator[Message]:
+    def _follow(self, path: Path, header: envi.EnviHeader) -> Iterator[Message]:
         self._stamps.begin(path)
         out, optics, seqs = self._out, optics_of(header.fields, path), list[int]()
         with path.open("rb", buffering=0) as file:
@@ -132,7 +130,7 @@ class _Follower:
                 yield dropped_gap(self._link.source, self._time_ns, first, dropped, skipped)
             yield from self._navigation.poses(self._time_ns, bool(stamped_ns))
 
-    def _missing(self, path: Path, header: envi.Header, lines: int, cut: bool) -> Iterator[Gap]:
+    def _missing(self, path: Path, header: envi.EnviHeader, lines: int, cut: bool) -> Iterator[Gap]:
         own = _own_header(path)
         if own and _layout(own) != _layout(header):
             raise InputError(f"{path} was read with another file's layout; its own header differs")
@@ -152,7 +150,7 @@ class _Follower:
             yield idle
 
 
-def _written_ns(header: envi.Header, left: int, status: os.stat_result) -> int:
+def _written_ns(header: envi.EnviHeader, left: int, status: os.stat_result) -> int:
     """When a line that is `left` bytes from its file's end was written, however late it is read."""
     if not header.rate_hz:
         return time.time_ns()
@@ -160,7 +158,7 @@ def _written_ns(header: envi.Header, left: int, status: os.stat_result) -> int:
     return min(time.time_ns(), status.st_mtime_ns) - round(later_s * 1e9)
 
 
-def _own_header(path: Path) -> envi.Header | None:
+def _own_header(path: Path) -> envi.EnviHeader | None:
     """None while the header is absent, or so new that it may be half written."""
     try:
         header_path, _ = envi.find_files(path)
@@ -175,12 +173,12 @@ def _own_header(path: Path) -> envi.Header | None:
         raise
 
 
-def _followable(path: Path) -> envi.Header:
+def _followable(path: Path) -> envi.EnviHeader:
     header = envi.read_header(path)
     if header.interleave == "bsq":
         raise InputError(f"{path}: a BSQ file has no whole line until it ends; use `prismd replay`")
     return header
 
 
-def _layout(header: envi.Header) -> tuple[object, ...]:
+def _layout(header: envi.EnviHeader) -> tuple[object, ...]:
     return header.samples, header.bands, header.dtype, header.interleave, header.offset

@@ -12,7 +12,7 @@ import numpy as np
 from prismd.drivers.driver import Link
 from prismd.errors import InputError
 from prismd.formats.line_times import SETTLING_LINES, dropped_before, line_period, times_beside
-from prismd.formats.navigation import Angles, Log, angle_unit, headwall_log, headwall_rows
+from prismd.formats.navigation import Angles, NavLog, angle_unit, headwall_log, headwall_rows
 from prismd.messages import Array, Pose
 
 log = logging.getLogger(__name__)
@@ -115,12 +115,12 @@ def _rising(stamps: Array) -> bool:
     return bool(np.sum(steps > 0) > len(steps) / 2)
 
 
-class Navigation:
+class ImuGpsLog:
     """One folder's `imu_gps.txt`. Its clock is fixed once, so that lines and poses agree."""
 
     def __init__(self, folder: Path, angles: Angles | None, link: Link) -> None:
         self._tail, self._angles, self._link = _Tail(folder / "imu_gps.txt"), angles, link
-        self._clock: Log | None = None
+        self._clock: NavLog | None = None
         self._early: Array = np.zeros((0, 8))
         """The rows so far, thinned, kept until the clock and the angles' unit are known."""
         self._unsent: deque[Pose] = deque()

@@ -32,7 +32,7 @@ MOVE_S = 20.0
 OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, int | float) else given)
 
 
-class Block(Settings):
+class StepGroup(Settings):
     """Every combination of these values, with the last key changing fastest. Each is a number or
     a list."""
 
@@ -55,7 +55,7 @@ class Plan(Driver):
     camera: SerializeAsAny[Camera]
     optics: tuple[SerializeAsAny[Optic], ...] = ()
     """They all move at the same time."""
-    plan: tuple[Block, ...] = Field(min_length=1)
+    plan: tuple[StepGroup, ...] = Field(min_length=1)
     global_shutter: bool = False
     """Move the optics as soon as each exposure has ended, while its frame is still on its way.
     Never set it for a rolling shutter, whose last rows expose later."""
@@ -109,7 +109,7 @@ class Plan(Driver):
                 element.accept(step)
             stream = stack.enter_context(self.camera.open())
             threads = stack.enter_context(ThreadPoolExecutor(len(elements) or 1))
-            yield from _Run(self, link, stream, elements, threads).messages()
+            yield from _PlanRun(self, link, stream, elements, threads).messages()
 
     def _probe(self, optic: Optic) -> str:
         with optic.open() as element:
@@ -119,7 +119,7 @@ class Plan(Driver):
 
 
 @dataclass
-class _Run:
+class _PlanRun:
     _settings: Plan
     _link: Link
     _stream: Stream

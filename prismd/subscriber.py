@@ -35,7 +35,7 @@ def subscribe(
     daemon that has gone silent, are logged as warnings. `timeout_s` without a heartbeat raises
     `TimeoutError`. `keys` is a station's folder from `prismd keys`.
     """
-    messages = _messages(endpoint, keys, timeout_s, _Place(since))
+    messages = _messages(endpoint, keys, timeout_s, _LogCursor(since))
     next(messages)  # connect now, so that nothing is missed before the first step
     return _detections(messages)
 
@@ -45,7 +45,7 @@ def _detections(messages: Generator[object, None, None]) -> Generator[Detection,
         yield from (each for each in messages if isinstance(each, Detection))
 
 
-class _Place:
+class _LogCursor:
     """How far along the daemon's log the subscriber has come."""
 
     def __init__(self, since: int | None) -> None:
@@ -125,7 +125,7 @@ class _Place:
 
 
 def _messages(
-    endpoint: str, keys: str | os.PathLike[str] | None, timeout_s: float | None, place: _Place
+    endpoint: str, keys: str | os.PathLike[str] | None, timeout_s: float | None, place: _LogCursor
 ) -> Generator[Detection | Gap | None, None, None]:
     with zmq.Context() as context, context.socket(zmq.SUB) as socket:
         socket.linger = 0
@@ -142,7 +142,7 @@ def _messages(
         if socket.poll(CONNECT_MS):
             place.first_heard = time.monotonic()
         yield None
-        request = _Request(socket)
+        request = _PageRequest(socket)
         while True:
             request.ask(place.wanted)
             topic, body = _receive(socket, endpoint, timeout_s)
@@ -158,7 +158,7 @@ def _messages(
                 log.warning("unreadable message: %s", error)
 
 
-class _Request:
+class _PageRequest:
     """A request for one page of the log, which is made again if its answer is incomplete."""
 
     def __init__(self, socket: bus.Socket) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from prismd.daemon.control import requests
 from prismd.daemon.recording.bundle import Bundle
-from prismd.daemon.stream.lane import Lane
+from prismd.daemon.stream.source_pipeline import SourcePipeline
 from prismd.errors import InputError
 from prismd.settings import suggest
 
@@ -15,33 +15,37 @@ if TYPE_CHECKING:
 
 def change(
     daemon: "Daemon", request: requests.Set, done: Callable[[str], None] | None
-) -> tuple[Lane, int]:
-    """Order it, and say of which stage. `done` is as in `Lane.changing`."""
-    lane, index = _find_stage(daemon.lanes, request)
-    current = lane.bundles[index]
+) -> tuple[SourcePipeline, int]:
+    """Order it, and say of which stage. `done` is as in `SourcePipeline.changing`."""
+    pipeline, index = _find_stage(daemon.pipelines, request)
+    current = pipeline.bundles[index]
     settings = current.settings
     for key, value in request.values.items():
         if key == "kind":
             raise InputError("a stage's kind can't change while the daemon runs")
         settings = _with(settings, key.split("."), value)
     changed = Bundle(settings, {**current.files, **request.files}).opened(daemon.place.folder)
-    change = lane.changing(index, changed, done)
-    if take := daemon.recorder.take:
-        take.attach({n: d for n, d in lane.bundles[index].files.items() if n not in current.files})
-    daemon.intake.change(*change)
-    return lane, index
+    change = pipeline.changing(index, changed, done)
+    if session := daemon.recorder.session:
+        session.attach(
+            {n: d for n, d in pipeline.bundles[index].files.items() if n not in current.files}
+        )
+    daemon.router.change(*change)
+    return pipeline, index
 
 
-def _find_stage(lanes: Mapping[str, Lane], request: requests.Set) -> tuple[Lane, int]:
+def _find_stage(
+    pipelines: Mapping[str, SourcePipeline], request: requests.Set
+) -> tuple[SourcePipeline, int]:
     """The one stage that fits the request and has all its keys."""
     keys = [key.split(".")[0] for key in request.values]
-    if request.source and request.source not in lanes:
-        raise InputError(f"unknown source; {suggest(request.source, [*lanes])}")
+    if request.source and request.source not in pipelines:
+        raise InputError(f"unknown source; {suggest(request.source, [*pipelines])}")
     stages = [
-        (lane, index, bundle.settings)
-        for lane in lanes.values()
-        for index, bundle in enumerate(lane.bundles)
-        if request.source in (None, lane.name)
+        (pipeline, index, bundle.settings)
+        for pipeline in pipelines.values()
+        for index, bundle in enumerate(pipeline.bundles)
+        if request.source in (None, pipeline.name)
         and request.stage in (None, str(index), bundle.settings["kind"])
     ]
     if not stages:
@@ -52,7 +56,9 @@ def _find_stage(lanes: Mapping[str, Lane], request: requests.Set) -> tuple[Lane,
             raise InputError(f"unknown key {key!r}; {suggest(key, known)}")
     fitting = [each for each in stages if all(key in each[2] for key in keys)]
     if len(fitting) != 1:
-        choices = (f"--source {lane.name} --stage {i} ({s['kind']})" for lane, i, s in fitting)
+        choices = (
+            f"--source {pipeline.name} --stage {i} ({s['kind']})" for pipeline, i, s in fitting
+        )
         advice = f"add {' or '.join(choices)}" if fitting else "change one stage at a time"
         raise InputError(f"{len(fitting)} stages have these keys; {advice}")
     return fitting[0][:2]

@@ -5,9 +5,9 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from prismd.daemon.control import requests, takes
-from prismd.daemon.control.carryover import Carryover
+from prismd.daemon.control import recordings, requests
 from prismd.daemon.control.changes import change
+from prismd.daemon.control.saved_commands import SavedCommands
 from prismd.daemon.recording.bundle import readable
 from prismd.errors import InputError
 
@@ -25,7 +25,7 @@ SETTLE_S = 3.0
 class Controls:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon = daemon
-        self._carryover: Carryover
+        self._saved: SavedCommands
 
     def answer(self, request: requests.Request) -> dict[str, Any]:
         daemon = self._daemon
@@ -42,23 +42,24 @@ class Controls:
             case requests.Set():
                 return self._set(request)
             case requests.StartRecording():
-                return self._note_recording(str(takes.start(daemon, request.path).folder))
+                return self._note_recording(str(recordings.start(daemon, request.path).folder))
             case requests.StopRecording():
-                takes.stop(daemon)
+                recordings.stop(daemon)
                 return self._note_recording(None)
 
     def resume(self) -> None:
         """Take up the orders of a daemon that died, before the first frame."""
         daemon = self._daemon
         configured = {
-            name: [b.settings for b in lane.bundles] for name, lane in daemon.lanes.items()
+            name: [b.settings for b in pipeline.bundles]
+            for name, pipeline in daemon.pipelines.items()
         }
-        self._carryover = Carryover(daemon.place.folder, configured)
-        orders = self._carryover.orders
+        self._saved = SavedCommands(daemon.place.folder, configured)
+        commands = self._saved.commands
         try:
-            if orders.recording and not daemon.recorder.active:
-                takes.from_start(daemon, Path(orders.recording), in_parts=True).report()
-            for request in orders.changes:
+            if commands.recording and not daemon.recorder.active:
+                recordings.from_start(daemon, Path(commands.recording), in_parts=True).report()
+            for request in commands.changes:
                 log.warning(
                     "the daemon died after a change of %s, which is made again",
                     ", ".join(request.values),
@@ -78,19 +79,19 @@ class Controls:
 
     def _set(self, request: requests.Set) -> dict[str, Any]:
         outcome: SimpleQueue[str] = SimpleQueue()
-        lane, index = change(self._daemon, request, outcome.put)
+        pipeline, index = change(self._daemon, request, outcome.put)
         try:
             if error := outcome.get(timeout=SETTLE_S):
                 raise InputError(f"{error}; nothing has changed")
             applied = True
         except Empty:
             applied = False
-        self._carryover.orders.changes.append(request)
-        self._carryover.save()
-        now = readable(lane.bundles[index].settings)
-        return {"source": lane.name, "stage": index, "settings": now, "applied": applied}
+        self._saved.commands.changes.append(request)
+        self._saved.save()
+        now = readable(pipeline.bundles[index].settings)
+        return {"source": pipeline.name, "stage": index, "settings": now, "applied": applied}
 
     def _note_recording(self, folder: str | None) -> dict[str, Any]:
-        self._carryover.orders.recording = folder
-        self._carryover.save()
+        self._saved.commands.recording = folder
+        self._saved.save()
         return self._daemon.recorder.status()

@@ -17,9 +17,9 @@ def status(daemon: "Daemon") -> dict[str, Any]:
         "ready": daemon.ready and not daemon.stop.is_set(),
         "uptime_s": round(time.monotonic() - daemon.started, 3),
         "problems": problems(daemon),
-        "seq": daemon.outlet.seq,
+        "seq": daemon.dispatcher.seq,
         **daemon.addresses,
-        "sources": {name: _source(daemon, name) for name in daemon.lanes},
+        "sources": {name: _source(daemon, name) for name in daemon.pipelines},
         "recording": daemon.recorder.status(),
         "disk": _disk(daemon),
         "laser": daemon.arming.status() | {"sources": daemon.emitters},
@@ -28,39 +28,39 @@ def status(daemon: "Daemon") -> dict[str, Any]:
 
 def problems(daemon: "Daemon") -> list[str]:
     recording = daemon.recorder.status()
-    found = [daemon.journal.error if daemon.journal else "", recording["error"]]
+    found = [daemon.detection_log.error if daemon.detection_log else "", recording["error"]]
     if recording["active"] and recording["frames_lost"]:
         found.append("the disk has been too slow to record every frame")
-    for name, lane in daemon.lanes.items():
+    for name, pipeline in daemon.pipelines.items():
         supervisor = daemon.supervisors.get(name)
         if supervisor and supervisor.state in ("restarting", "failed"):
             found.append(f"{name}: {supervisor.error}")
-        if lane.stuck:
+        if pipeline.stuck:
             found.append(f"{name}: the stages are stuck, and nothing is being examined")
-        elif cause := lane.meter.trouble():
+        elif cause := pipeline.stats.trouble():
             found.append(f"{name}: frames are going unexamined: {cause}")
     return [each for each in found if each]
 
 
 def _source(daemon: "Daemon", name: str) -> dict[str, Any]:
-    lane, supervisor = daemon.lanes[name], daemon.supervisors.get(name)
+    pipeline, supervisor = daemon.pipelines[name], daemon.supervisors.get(name)
     state = supervisor.state if supervisor else "running" if daemon.ready else "starting"
     return {
         "driver": daemon.rig.sources[name].driver.kind,
-        "state": "stuck" if lane.stuck else state,
+        "state": "stuck" if pipeline.stuck else state,
         "pid": supervisor.pid if supervisor else None,
         "restarts": supervisor.restarts if supervisor else 0,
         "last_error": supervisor.error if supervisor else "",
-        "frames_in": daemon.intake.frames[name],
-        "queue_bytes": lane.inbox.bytes,
-        **lane.meter.status(),
-        "stages": [readable(bundle.settings) for bundle in lane.bundles],
+        "frames_in": daemon.router.frames[name],
+        "queue_bytes": pipeline.queue.bytes,
+        **pipeline.stats.status(),
+        "stages": [readable(bundle.settings) for bundle in pipeline.bundles],
     }
 
 
 def _disk(daemon: "Daemon") -> dict[str, Any] | None:
-    take = daemon.recorder.take
-    path = take.folder if take else daemon.rig.record.folder or instance.state_root()
+    session = daemon.recorder.session
+    path = session.folder if session else daemon.rig.record.folder or instance.state_root()
     for folder in path, *path.parents:
         with suppress(OSError):
             disk = shutil.disk_usage(folder)

@@ -1,6 +1,6 @@
 """The inside of a driver's process: run the driver and push its messages onto the frame bus.
 
-Standard input brings its orders as a line of JSON, then a line that says to begin, and closes when
+Standard input brings its setup as a line of JSON, then a line that says to begin, and closes when
 the daemon has finished with it or has died.
 """
 
@@ -17,9 +17,9 @@ from typing import Any
 import zmq
 
 from prismd import bus
-from prismd.daemon.hosting.lease import Asker
-from prismd.daemon.hosting.parcels import DEPTH, Sender
-from prismd.daemon.hosting.slots import Slots
+from prismd.daemon.hosting.batches import DEPTH, BatchSender
+from prismd.daemon.hosting.frame_pool import SharedFramePool
+from prismd.daemon.hosting.lease import LeaseClient
 from prismd.daemon.systemd import log_to_stderr
 from prismd.drivers.driver import IDLE_S, Driver
 from prismd.errors import InputError, explain
@@ -28,11 +28,11 @@ from prismd.settings import validated
 ORPHAN_GRACE_S = 0.5
 
 
-class HostLink(Asker):
-    def __init__(self, orders: dict[str, Any], sender: Sender) -> None:
-        super().__init__(sockets.socket(fileno=orders["line"]))
-        self.source: str = orders["source"]
-        self.first_seq: int = orders["first_seq"]
+class HostLink(LeaseClient):
+    def __init__(self, setup: dict[str, Any], sender: BatchSender) -> None:
+        super().__init__(sockets.socket(fileno=setup["line"]))
+        self.source: str = setup["source"]
+        self.first_seq: int = setup["first_seq"]
         self.stop = Event()
         self._sender = sender
 
@@ -57,19 +57,19 @@ def _follow_daemon(link: HostLink, begin: Event, released: Event) -> None:
 
 def main() -> None:
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
-        orders = json.loads(stdin.readline() or sys.exit(1))
-    log_to_stderr(orders["source"])
+        setup = json.loads(stdin.readline() or sys.exit(1))
+    log_to_stderr(setup["source"])
     with zmq.Context() as context, context.socket(zmq.PUSH) as socket:
         socket.sndhwm, socket.sndbuf, socket.linger = DEPTH, 4 << 20, 0
-        bus.connect(socket, orders["endpoint"])
-        sender = Sender(socket, Slots(orders["slots"]))
-        link = HostLink(orders, sender)
+        bus.connect(socket, setup["endpoint"])
+        sender = BatchSender(socket, SharedFramePool(setup["pool"]))
+        link = HostLink(setup, sender)
         begin, released = Event(), Event()
         # From a thread, since the interrupted code may hold the event's lock.
         signal.signal(signal.SIGTERM, lambda *_: Thread(target=link.stop.set).start())
         Thread(target=_follow_daemon, args=(link, begin, released), daemon=True).start()
         try:
-            driver = validated(Driver, orders["driver"])
+            driver = validated(Driver, setup["driver"])
             sender.can_wait = driver.can_wait
             while not begin.wait(0.05):
                 if released.is_set():

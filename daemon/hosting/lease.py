@@ -12,7 +12,7 @@ ANSWER_S = 0.2
 MAX_BYTES = 8_192
 
 
-class Asker:
+class LeaseClient:
     """The driver's end."""
 
     def __init__(self, line: socket.socket) -> None:

@@ -16,7 +16,7 @@ import zmq
 
 from prismd import bus
 from prismd.daemon.arming import Arming
-from prismd.daemon.hosting import host, lease, parcels, slots
+from prismd.daemon.hosting import batches, frame_pool, host, lease
 from prismd.daemon.instance import short_path
 from prismd.drivers.driver import Driver
 from prismd.errors import InputError
@@ -49,13 +49,13 @@ class DriverProcess:
             folder = stack.enter_context(short_path(path.parent))
             context = stack.enter_context(zmq.Context())
             self._socket = stack.enter_context(context.socket(zmq.PULL))
-            self._socket.rcvhwm, self._socket.rcvtimeo = parcels.DEPTH, int(1000 * POLL_S)
+            self._socket.rcvhwm, self._socket.rcvtimeo = batches.DEPTH, int(1000 * POLL_S)
             endpoint = f"ipc://{folder / path.name}"
             bus.bind(self._socket, endpoint)
             path.chmod(0o600)
-            memory = slots.create()
+            memory = frame_pool.create()
             handed_over.callback(os.close, memory)
-            self._slots = slots.Slots(memory)
+            self._pool = frame_pool.SharedFramePool(memory)
             ours, theirs = sockets.socketpair(type=sockets.SOCK_SEQPACKET)
             handed_over.enter_context(theirs)
             Thread(target=lease.answer, args=(ours, source, arming), daemon=True).start()
@@ -68,9 +68,9 @@ class DriverProcess:
                 pass_fds=(int(folder.name), memory, theirs.fileno()),
             )
             stack.callback(self._end)
-            orders = {"source": source, "first_seq": first_seq, "endpoint": endpoint}
-            orders |= {"slots": memory, "line": theirs.fileno()}
-            self._tell(json.dumps(orders | {"driver": driver.model_dump(mode="json")}))
+            setup = {"source": source, "first_seq": first_seq, "endpoint": endpoint}
+            setup |= {"pool": memory, "line": theirs.fileno()}
+            self._tell(json.dumps(setup | {"driver": driver.model_dump(mode="json")}))
             self.pid, self.close = self._process.pid, stack.pop_all().close
 
     def messages(self, stop: Event) -> Iterator[Message | InputError]:
@@ -85,7 +85,7 @@ class DriverProcess:
             if stopping and not self._driver.can_wait and time.monotonic() > deadline:
                 raise DriverFailedError("the driver did not stop when told to")
             try:
-                parcel, messages = parcels.receive(self._socket, self._slots)
+                batch, messages = batches.receive(self._socket, self._pool)
             except zmq.Again:
                 silent += POLL_S  # not by the clock, which runs on while the daemon stands still
                 if silent > patience:
@@ -97,16 +97,16 @@ class DriverProcess:
                 how = signal.strsignal(-status) if status < 0 else f"status {status}"
                 raise DriverFailedError(f"the driver died ({how})") from None
             silent = 0
-            if parcel.items:
+            if batch.items:
                 patience = self._driver.silence_s
             yield from messages
-            if parcel.ending == "failed":
-                raise DriverRaisedError(parcel.cause)
-            if parcel.ending == "refused":
-                raise DriverRefusedError(parcel.cause)
-            if parcel.ending == "stopped" and not stop.wait(POLL_S):
+            if batch.ending == "failed":
+                raise DriverRaisedError(batch.cause)
+            if batch.ending == "refused":
+                raise DriverRefusedError(batch.cause)
+            if batch.ending == "stopped" and not stop.wait(POLL_S):
                 raise DriverFailedError("the driver was terminated")
-            if parcel.ending:
+            if batch.ending:
                 return
 
     def _tell(self, line: str) -> None:

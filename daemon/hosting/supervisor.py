@@ -13,7 +13,7 @@ from prismd.daemon.hosting.process import (
     DriverRaisedError,
     DriverRefusedError,
 )
-from prismd.daemon.stream.intake import Intake
+from prismd.daemon.stream.router import InputRouter
 from prismd.drivers.driver import Driver
 from prismd.errors import InputError, explain
 from prismd.messages import Frame
@@ -30,10 +30,16 @@ class Supervisor:
     """Each failure disarms the lasers and becomes a gap, and a new process follows."""
 
     def __init__(
-        self, source: str, driver: Driver, intake: Intake, arming: Arming, socket: Path, live: bool
+        self,
+        source: str,
+        driver: Driver,
+        router: InputRouter,
+        arming: Arming,
+        socket: Path,
+        live: bool,
     ) -> None:
         self.state, self.restarts, self.error = "starting", 0, ""
-        self._source, self._driver, self._intake = source, driver, intake
+        self._source, self._driver, self._router = source, driver, router
         self._arming, self._socket, self._live = arming, socket, live
         self._working_since: float | None = None
         self._had_frames = False
@@ -69,7 +75,7 @@ class Supervisor:
         self._process = None
 
     def _spawn(self) -> DriverProcess:
-        first_seq = self._intake.expected[self._source]
+        first_seq = self._router.expected[self._source]
         return DriverProcess(self._source, self._driver, first_seq, self._socket, self._arming)
 
     def _listen(self, stop: Event) -> None:
@@ -84,7 +90,7 @@ class Supervisor:
                 self._arming.disarm(f"{self._source}: {error}")
                 # One gap stands for an outage, however many attempts it takes to end it.
                 if self._working_since or str(error) != self.error:
-                    self._intake.report_loss(self._source, str(error))
+                    self._router.report_loss(self._source, str(error))
                 self.state, self.error = "restarting", str(error)
                 raise
             finally:
@@ -95,14 +101,14 @@ class Supervisor:
     def _forward(self, process: DriverProcess, stop: Event) -> None:
         for message in process.messages(stop):
             if isinstance(message, InputError):
-                self._intake.report_loss(self._source, f"the driver sent an {message}")
+                self._router.report_loss(self._source, f"the driver sent an {message}")
                 continue
             if not self._working_since:
                 self.state, self._working_since = "running", time.monotonic()
                 if self.restarts:
                     log.info("%s: the driver is back", self._source)
             self._had_frames |= isinstance(message, Frame)
-            self._intake.receive(self._source, message)
+            self._router.receive(self._source, message)
 
     def _is_hopeless(self, error: DriverFailedError) -> bool:
         if not self._live:

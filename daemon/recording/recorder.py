@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from prismd.daemon.config import Record
+from prismd.daemon.config import RecordSettings
 from prismd.errors import InputError, explain
 from prismd.formats.container import Attachment, Writer
 from prismd.formats.recording import HEADER_NAME, VERSION, Header, Role, SourceHeader, entry, span
@@ -34,7 +34,7 @@ Describe = Callable[[], tuple[dict[str, SourceHeader], Mapping[str, bytes]]]
 """The sources as they are now, and the files that their stages name."""
 
 
-def _reserve_bytes(settings: Record, folder: Path) -> float:
+def _reserve_bytes(settings: RecordSettings, folder: Path) -> float:
     if settings.reserve_mb is not None:
         return settings.reserve_mb * 1e6
     return min(1e9, 0.05 * shutil.disk_usage(folder).total)
@@ -49,40 +49,42 @@ class Recorder:
     """The current recording, if there is one. Any thread may add to it."""
 
     def __init__(self) -> None:
-        self.take: Take | None = None
+        self.session: RecordingSession | None = None
         """The latest, which may have ended."""
 
     @property
     def active(self) -> bool:
-        return bool(self.take and self.take.active)
+        return bool(self.session and self.session.active)
 
     def add(self, role: Role, message: Message) -> None:
-        if take := self.take:
-            take.add(role, message)
+        if session := self.session:
+            session.add(role, message)
 
     def wait_for_room(self) -> None:
-        if take := self.take:
-            take.wait_for_room()
+        if session := self.session:
+            session.wait_for_room()
 
     def close(self) -> None:
-        if self.take:
-            self.take.close()
+        if self.session:
+            self.session.close()
 
     def status(self) -> dict[str, Any]:
-        take = self.take
+        session = self.session
         return {
             "active": self.active,
-            "path": str(take.path) if take else None,
-            "bytes": take.bytes if take else 0,
-            "frames_lost": take.frames_lost if take else 0,
-            "error": take.error if take else "",
+            "path": str(session.path) if session else None,
+            "bytes": session.bytes if session else 0,
+            "frames_lost": session.frames_lost if session else 0,
+            "error": session.error if session else "",
         }
 
 
-class Take:
+class RecordingSession:
     """One recording: a single file, or numbered parts in a folder. A failure just ends it."""
 
-    def __init__(self, path: Path, in_parts: bool, settings: Record, describe: Describe) -> None:
+    def __init__(
+        self, path: Path, in_parts: bool, settings: RecordSettings, describe: Describe
+    ) -> None:
         self.path, self.active, self.error = path.absolute(), False, ""
         self.bytes = self.frames_lost = 0
         self.disk_is_full = False

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from prismd import wire
 from prismd.daemon.config import Rig
-from prismd.daemon.replay.playback import Playback, Played
+from prismd.daemon.replay.playback import Playback, RecordedSource
 from prismd.errors import InputError
 from prismd.formats.cube import open_cube
 from prismd.formats.grid import Grid
@@ -23,7 +23,7 @@ Table = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplayPlan:
     sources: dict[str, Table]
     """As in a config."""
     frames: int | None = None
@@ -32,7 +32,7 @@ class Plan:
     grid: Grid | None = None
 
 
-def of_cube(path: Path, rig: Rig | None, changes: Table, speed: float | None) -> Plan:
+def of_cube(path: Path, rig: Rig | None, changes: Table, speed: float | None) -> ReplayPlan:
     cube = open_cube(path)
     name = re.sub(r"[^\w.-]", "_", cube.name).lstrip(".-")[:64] or "cube"
     stages: list[Table] = [{"kind": "spectral"}]
@@ -47,7 +47,7 @@ def of_cube(path: Path, rig: Rig | None, changes: Table, speed: float | None) ->
     if (grid := cube.grid) and not any(stage["kind"] == "georeference" for stage in stages):
         stages.append({"kind": "map-grid", "crs": grid.crs, "transform": grid.transform})
     driver = {"kind": "envi-replay", "path": path, "speed": speed or "max"}
-    return Plan({name: {"driver": driver, "stages": stages}}, cube.data.shape[0], grid=grid)
+    return ReplayPlan({name: {"driver": driver, "stages": stages}}, cube.data.shape[0], grid=grid)
 
 
 def of_recording(
@@ -57,7 +57,7 @@ def of_recording(
     changes: Table,
     speed: float | None,
     as_live: bool,
-) -> Plan:
+) -> ReplayPlan:
     """`folder` receives the files that the recorded stages name."""
     recording = Recording(*paths)
     playback = Playback(recording, folder, speed, as_live)
@@ -73,7 +73,7 @@ def of_recording(
     if unused := sorted(changes.keys() - known):
         raise InputError(f"none of the stages has the setting {unused[0]!r}; give --config")
     sources = {
-        name: {"driver": Played(), "stages": [*map(adapt, stages.get(name, ()))]}
+        name: {"driver": RecordedSource(), "stages": [*map(adapt, stages.get(name, ()))]}
         for name in playback.sources()
     }
     recorded = recording.header.sources if recording.header else {}
@@ -81,13 +81,13 @@ def of_recording(
     mapped = (s for tables in stages.values() for s in tables if s.get("kind") == "map-grid")
     grids = (Grid(stage["crs"], tuple(stage["transform"])) for stage in mapped)
     whole = len(sources) == 1 and not any(first_frames.values())
-    return Plan(sources, None, playback, first_frames, next(grids, None) if whole else None)
+    return ReplayPlan(sources, None, playback, first_frames, next(grids, None) if whole else None)
 
 
 class Results:
     """`--out`: where several sources have stages, each gets a folder below the joint logs."""
 
-    def __init__(self, folder: Path, plan: Plan) -> None:
+    def __init__(self, folder: Path, plan: ReplayPlan) -> None:
         names = [name for name, source in plan.sources.items() if source["stages"]]
         self._logs: dict[type, BinaryIO] = {}
         self._folders: dict[str, ResultFolder] = {}

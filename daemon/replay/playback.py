@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 Adapt = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-class Played(Driver):
+class RecordedSource(Driver):
     """Marks a source whose messages come from a recording. It opens nothing."""
 
     can_wait: ClassVar[bool] = True
@@ -76,7 +76,7 @@ class Playback:
     def prepare(self, daemon: Daemon) -> None:
         if header := self._recording.header:
             for name, source in header.sources.items():
-                daemon.intake.expected[name] = source.first_frame
+                daemon.router.expected[name] = source.first_frame
             if header.prismd != version("prismd"):
                 log.info("prismd %s made this recording, and may detect otherwise", header.prismd)
             if header.part > 1:
@@ -89,18 +89,18 @@ class Playback:
                 self._files[item.name] = item.data
                 continue
             role, time_ns, message = item
-            if role not in (Role.INPUT, Role.CHANGE) or message.source not in daemon.lanes:
+            if role not in (Role.INPUT, Role.CHANGE) or message.source not in daemon.pipelines:
                 continue
             origin = origin or (time.monotonic(), time_ns)
             due = origin[0] + (time_ns - origin[1]) / 1e9 / self._speed if self._speed else 0
             wait = due - time.monotonic()
             if daemon.stop.wait(wait) if wait > 0 else daemon.stop.is_set():
-                for name in daemon.lanes:
-                    daemon.intake.report_loss(name, "the replay was stopped early")
+                for name in daemon.pipelines:
+                    daemon.router.report_loss(name, "the replay was stopped early")
                 return
             if role is Role.INPUT:
                 for each in self._as_the_stages_saw(message):
-                    daemon.intake.receive(message.source, each)
+                    daemon.router.receive(message.source, each)
             elif isinstance(message, State) and self.adapt:
                 self._repeat(message, daemon, self.adapt)
 
@@ -114,19 +114,21 @@ class Playback:
         yield message
 
     def _repeat(self, change: State, daemon: Daemon, adapt: Adapt) -> None:
-        lane = daemon.lanes[change.source]
+        pipeline = daemon.pipelines[change.source]
         try:
             if change.name == "restart":
-                order = lane.restarting([bundle.opened(self._folder) for bundle in lane.bundles])
+                task = pipeline.restarting(
+                    [bundle.opened(self._folder) for bundle in pipeline.bundles]
+                )
             else:
                 index, settings = change.values["stage"], self._unpacked(change.values["settings"])
-                order = lane.changing(index, validated(StageSettings, adapt(settings)))
-                if take := daemon.recorder.take:
-                    take.attach(lane.bundles[index].files)
+                task = pipeline.changing(index, validated(StageSettings, adapt(settings)))
+                if session := daemon.recorder.session:
+                    session.attach(pipeline.bundles[index].files)
         except (InputError, LookupError, TypeError) as error:
             log.error("a recorded change is left out: %s", explain(error))
         else:
-            daemon.intake.place(*order)
+            daemon.router.place(*task)
 
     def _unpacked(self, settings: dict[str, Any]) -> dict[str, Any]:
         return Bundle(settings, self._files).unpacked(self._folder)

@@ -1,1 +1,1 @@
-"""A frame's way through the daemon: intake, inbox, lane, outlet, journal and publisher."""
+"""A frame's way through the daemon: router, queue, stages, dispatcher, log and publisher."""

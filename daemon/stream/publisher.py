@@ -13,7 +13,7 @@ import zmq
 
 from prismd import bus, wire
 from prismd.daemon.config import Remote
-from prismd.daemon.stream.journal import Journal
+from prismd.daemon.stream.detection_log import DetectionLog
 from prismd.messages import Detection, Gap
 
 log = logging.getLogger(__name__)
@@ -56,16 +56,16 @@ class Publisher:
                 self._bind(remote.publish)
             self._stack = stack.pop_all()
 
-    def start(self, journal: Journal, problems: Callable[[], list[str]]) -> None:
-        self._journal, self._problems = journal, problems
-        self._first = journal.seq, journal.position
+    def start(self, detection_log: DetectionLog, problems: Callable[[], list[str]]) -> None:
+        self._log, self._problems = detection_log, problems
+        self._first = detection_log.seq, detection_log.position
         self._thread.start()
 
     def write(self, message: Detection | Gap) -> None:
         topic, body = wire.encode(message)
         with self._lock:
             self._answer()  # a newcomer's first message is its heartbeat
-            self._journal.append(message, body)
+            self._log.append(message, body)
             self._socket.send_multipart([topic, body])
             self._sent += 1
 
@@ -114,21 +114,21 @@ class Publisher:
                 self._beat()
             elif asked := _REQUEST.fullmatch(topic):
                 number = int(asked[2])
-                start = self._journal.position_of(number) if asked[1] == b"seq" else number
+                start = self._log.position_of(number) if asked[1] == b"seq" else number
                 self._repeat(topic, start)
 
     def _repeat(self, topic: bytes, start: int) -> None:
-        lines, end = self._journal.page(start)
-        page = wire.Page(count=len(lines), position=end, last=end >= self._journal.position)
+        lines, end = self._log.page(start)
+        page = wire.Page(count=len(lines), position=end, last=end >= self._log.position)
         for body in *lines, wire.to_json(page):
             self._socket.send_multipart([topic, body])
 
     def _beat(self) -> None:
         beat = wire.Heartbeat(
             time_ns=time.time_ns(),
-            seq=self._journal.seq,
-            position=self._journal.position,
-            log=self._journal.name,
+            seq=self._log.seq,
+            position=self._log.position,
+            log=self._log.name,
             run=self._run,
             first_seq=self._first[0],
             first_position=self._first[1],

@@ -30,10 +30,10 @@ class Dg645(SerialGenerator):
     them. By default that input is left as it is."""
 
     def open(self) -> AbstractContextManager[Dialect]:
-        return self.connect("DG645", _Commands)
+        return self.connect("DG645", _Dg645Dialect)
 
 
-class _Commands:
+class _Dg645Dialect:
     """A name such as `DLAY 3` holds its channel."""
 
     def __init__(self, settings: Dg645, port: Port) -> None:

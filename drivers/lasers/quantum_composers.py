@@ -28,10 +28,10 @@ class QuantumComposers(SerialGenerator):
     prismd checks it, and never sets it."""
 
     def open(self) -> AbstractContextManager[Dialect]:
-        return self.connect("pulse generator", _Commands)
+        return self.connect("pulse generator", _QcDialect)
 
 
-class _Commands:
+class _QcDialect:
     def __init__(self, settings: QuantumComposers, port: Port) -> None:
         self._settings, self._port = settings, port
         (self.identity,) = port.identify(*_exchange("*IDN?"))

@@ -28,10 +28,10 @@ class Kurios(Optic, Serial):
         return {"wavelength_nm"}
 
     def open(self) -> AbstractContextManager[Element]:
-        return self.connect("Kurios", _Filter)
+        return self.connect("Kurios", _KuriosFilter)
 
 
-class _Filter(Element):
+class _KuriosFilter(Element):
     def __init__(self, settings: Kurios, port: Port) -> None:
         self._settings, self._port = settings, port
         (name,) = port.identify("*IDN?\r", r"(THORLABS KURIOS[ -~]*?)\s*>")

@@ -26,7 +26,7 @@ POINTS_A_SWING = 4
 CLIPPED = 0.001
 
 
-class Sweep:
+class VoltageSweep:
     """One cell of a rig. The other is held neutral, if it has a calibration."""
 
     def __init__(self, rig: Plan, cell: str, wavelengths_nm: Sequence[float], points: int) -> None:

@@ -31,10 +31,10 @@ class VariSpec(Optic, Serial):
         return {"wavelength_nm"}
 
     def open(self) -> AbstractContextManager[Element]:
-        return self.connect("VariSpec", _Filter)
+        return self.connect("VariSpec", _VariSpecFilter)
 
 
-class _Filter(Element):
+class _VariSpecFilter(Element):
     def __init__(self, settings: VariSpec, port: Port) -> None:
         self._settings, self._port = settings, port
         if port.retrying(self._busy):

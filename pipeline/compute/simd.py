@@ -134,7 +134,7 @@ def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @_on_vectors
-def root(builder: Any, value: Any) -> Any:
+def sqrt(builder: Any, value: Any) -> Any:
     return _call(builder, f"llvm.sqrt.v{LANES}f32", REGISTER, value)
 
 
@@ -145,13 +145,13 @@ def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 @_on_vectors
-def larger(builder: Any, bound: Any, value: Any) -> Any:
+def maximum(builder: Any, bound: Any, value: Any) -> Any:
     """The larger of the two; a NaN `value` stays NaN."""
     return if_less(builder, value, bound, bound, value)
 
 
 @_on_vectors
-def smaller(builder: Any, bound: Any, value: Any) -> Any:
+def minimum(builder: Any, bound: Any, value: Any) -> Any:
     """The smaller of the two; a NaN `value` stays NaN."""
     return if_less(builder, bound, value, bound, value)
 
@@ -169,7 +169,7 @@ def odds(builder: Any, a: Any, b: Any) -> Any:
 
 
 @partial(_on_vectors, gives=types.float32)
-def total(builder: Any, vector: Any) -> Any:
+def reduce_sum(builder: Any, vector: Any) -> Any:
     """The sum of the lanes."""
     name, zero = f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType()(0)
     result = _call(builder, name, zero.type, zero, vector)
@@ -251,7 +251,7 @@ def prefetch(builder: Any, item: Any, _: Any) -> None:
 
 
 @_on_rows(types.void, 4)
-def add_totals(builder: Any, item: Any, _: Any, a: Any, b: Any, c: Any, d: Any) -> None:
+def add_sums(builder: Any, item: Any, _: Any, a: Any, b: Any, c: Any, d: Any) -> None:
     """Add the sum of each vector's lanes to array[row, column : column + 4], which is float64."""
 
     def fold(p: Any, q: Any, lanes: int) -> Any:

@@ -33,7 +33,7 @@ def spots_in(planes: Array, threshold: float = THRESHOLD, faint: bool = True) ->
     return Candidates(boxes, contrast / (contrast + threshold))
 
 
-class Network:
+class CandidateNetwork:
     """Runs a YOLO model on pairs at their own scale, since a spot's size tells its class."""
 
     def __init__(

@@ -21,7 +21,7 @@ class BinCard(Bin, frozen=True, kw_only=True):
     thresholds: Thresholds = Thresholds()
 
 
-class Card(Record, frozen=True, kw_only=True):
+class ClassifierCard(Record, frozen=True, kw_only=True):
     labels: tuple[str, ...]
     cat_eye: tuple[str, ...]
     bins: tuple[BinCard, ...]
@@ -37,7 +37,7 @@ class Card(Record, frozen=True, kw_only=True):
 class Classifier:
     def __init__(self, path: Path) -> None:
         self._model = OnnxModel(path, "cpu", threads=1)
-        self.card = self._model.card(KIND, Card)
+        self.card = self._model.card(KIND, ClassifierCard)
 
     def probabilities(self, features: Array, within: BinCard) -> Array:
         """(candidates, presets, classes) from features (candidates, presets, 14)."""

@@ -90,7 +90,7 @@ def _from_logs(logs: Array) -> Array:
     return probabilities
 
 
-class Evidence:
+class TrackEvidence:
     """The weighted geometric mean of each track's probabilities.
 
     Frames share a specimen and its weather, so their mean is taken and not their product.

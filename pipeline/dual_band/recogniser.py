@@ -8,10 +8,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from prismd.messages import Array, Box, Detection, Frame, Gap, State
-from prismd.pipeline.dual_band.candidates import CONFIDENCE, MAX_CANDIDATES, Network, spots_in
+from prismd.pipeline.dual_band.candidates import (
+    CONFIDENCE,
+    MAX_CANDIDATES,
+    CandidateNetwork,
+    spots_in,
+)
 from prismd.pipeline.dual_band.classifier import CLUTTER, BinCard, Classifier
 from prismd.pipeline.dual_band.features import FEATURES, SATURATED, measure
-from prismd.pipeline.dual_band.fusion import Decisions, Evidence, fuse
+from prismd.pipeline.dual_band.fusion import Decisions, TrackEvidence, fuse
 from prismd.pipeline.dual_band.spots import THRESHOLD
 from prismd.pipeline.onnx_model import Provider
 from prismd.pipeline.tracking import Tracker
@@ -71,13 +76,13 @@ class Recogniser:
         self._networks = []
         around = None if settings.whole_image else settings.spot_threshold
         for each in settings.networks:
-            network = Network(
+            network = CandidateNetwork(
                 each.model, self._labels, settings.provider, settings.confidence, around
             )
             self._networks.append((each, network))
             self._labels = network.labels
         self._state: dict[str, Any] = {}
-        self._tracker, self._evidence, self._numbers = Tracker(), Evidence(), count(1)
+        self._tracker, self._evidence, self._numbers = Tracker(), TrackEvidence(), count(1)
 
     def examine(
         self, pair: Frame, range_m: float | None, doubt: str = "", view: Box = EVERYWHERE
@@ -131,7 +136,7 @@ class Recogniser:
             )
 
     def _bin_at(
-        self, range_m: float | None, doubt: str, network: Network | None
+        self, range_m: float | None, doubt: str, network: CandidateNetwork | None
     ) -> tuple[BinCard | None, str]:
         """The range's bin, and why the candidates can't be classified, if they can't."""
         if not self._classifier:
@@ -161,7 +166,7 @@ class Recogniser:
         return verdicts
 
     def _report_state(
-        self, pair: Frame, network: Network | None, doubt: str, bin_m: float | None
+        self, pair: Frame, network: CandidateNetwork | None, doubt: str, bin_m: float | None
     ) -> Iterator[State]:
         state = {
             "candidates": f"network on {network.provider}" if network else "spot finder",

@@ -88,7 +88,7 @@ class Places(NamedTuple):
     error_m: Array
 
 
-class Camera:
+class CameraModel:
     def __init__(self, options: CameraOptions) -> None:
         self.options = options
         self._terrain = Terrain(options.dem) if options.dem else None

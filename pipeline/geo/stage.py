@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from prismd.formats.grid import Grid, Transform, placed, reprojection
-from prismd.formats.navigation import Angles, Log
+from prismd.formats.navigation import Angles, NavLog
 from prismd.messages import Array, Detection, Frame, Idle, Message, Pose, State
-from prismd.pipeline.geo.camera import Camera, CameraOptions, Places
+from prismd.pipeline.geo.camera import CameraModel, CameraOptions, Places
 from prismd.pipeline.geo.track import LONGEST_GAP_S, SHORT_GAP_S, Track
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import ConfigPath
@@ -36,13 +36,13 @@ class Georeference(StageSettings, CameraOptions):
 
     def build(self) -> "GeoreferenceStage":
         self.focal_length_px(1)  # refuses a missing lens
-        return GeoreferenceStage(Camera(self))
+        return GeoreferenceStage(CameraModel(self))
 
 
 class GeoreferenceStage:
     """Holds a detection until navigation has passed its moment, or has evidently stopped."""
 
-    def __init__(self, camera: Camera) -> None:
+    def __init__(self, camera: CameraModel) -> None:
         self._camera = camera
         self._offset_ns = round(camera.options.time_offset_s * 1e9)
         self._poses: list[Pose] = []
@@ -146,7 +146,7 @@ class GeoreferenceStage:
             bisect(self._poses, due_ns + shift, key=_when) for shift in (-AROUND_NS, 0, AROUND_NS)
         )
         first, last = max(first, middle - NEARBY_POSES), min(last, middle + NEARBY_POSES)
-        return Track(Log.of(self._poses[first:last]))
+        return Track(NavLog.of(self._poses[first:last]))
 
     def _cast(self, track: Track, time_ns: int, x: Array, y: float) -> Places:
         assert self._latest

@@ -8,12 +8,12 @@ from prismd.formats.capture import focal_length_px
 from prismd.formats.cube import Cube
 from prismd.formats.grid import Grid, metres_per_degree
 from prismd.formats.line_times import dropped_before, line_period, line_times
-from prismd.formats.navigation import Log
+from prismd.formats.navigation import NavLog
 from prismd.messages import Array
 from prismd.pipeline.geo.track import Track
 
 if TYPE_CHECKING:
-    from prismd.pipeline.geo.camera import Camera, Places
+    from prismd.pipeline.geo.camera import CameraModel, Places
 
 AROUND_S = 10
 """One log serves many cubes, and each needs only this much before and after its own lines."""
@@ -22,7 +22,7 @@ AROUND_S = 10
 class Swath:
     """A raw pushbroom cube, each line placed by its time stamp."""
 
-    def __init__(self, cube: Cube, camera: "Camera", log: Log) -> None:
+    def __init__(self, cube: Cube, camera: "CameraModel", log: NavLog) -> None:
         self._camera, self._samples = camera, cube.data.shape[1]
         self._focal_px = camera.options.focal_length_px(self._samples, focal_length_px(cube.fields))
         times, self._time_error_s = line_times(cube, log)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prismd.formats.grid import metres_per_degree
-from prismd.formats.navigation import Log
+from prismd.formats.navigation import NavLog
 from prismd.messages import Array
 
 SHORT_GAP_S, LONGEST_GAP_S = 0.25, 2.5
@@ -29,7 +29,7 @@ class Poses(NamedTuple):
 class Track:
     """Each quantity is interpolated between its own readings, never across a gap or lost fix."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: NavLog) -> None:
         order = np.argsort(log.time_s, kind="stable")
         time_s, readings = log.time_s[order], log.readings[order]
         known = np.isfinite(readings)

@@ -17,7 +17,7 @@ import numpy as np
 
 from prismd.messages import Array
 from prismd.pipeline.compute.row_bands import in_bands
-from prismd.pipeline.compute.simd import LANES, read, root, splat, write
+from prismd.pipeline.compute.simd import LANES, read, splat, sqrt, write
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.jit import kernel
 
@@ -143,4 +143,4 @@ def _closeness(
                 for k in range(axis + 1):
                     along = along + whiten[axis, k] * (read(features[k], y, x) - target[k])
                 squares = squares + along * along
-            write(out, y, x, 1 - root(squares))
+            write(out, y, x, 1 - sqrt(squares))

@@ -39,7 +39,7 @@ class MaterialOptions(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class MaterialResult:
     """What was found of one material."""
 
     score: Array
@@ -53,7 +53,7 @@ class Found:
 
 def find_materials(
     images: Sequence[ArrayLike] | Array, targets: Mapping[str, ArrayLike], **options: Any
-) -> dict[str, Found]:
+) -> dict[str, MaterialResult]:
     """Look for each target in the images (bands…, P1, P2, DoLP), whose bands are reflectance.
 
     A target has a value for each image. The options are those of the `materials` stage.
@@ -63,7 +63,7 @@ def find_materials(
 
 def examine(
     images: Sequence[ArrayLike] | Array, targets: Mapping[str, ArrayLike], options: MaterialOptions
-) -> dict[str, Found]:
+) -> dict[str, MaterialResult]:
     planes = [_plane(image) for image in images]
     if not 4 <= len(planes) <= MAX_BANDS + 3 or len({plane.shape for plane in planes}) > 1:
         raise InputError(f"give 1 to {MAX_BANDS} bands, then P1, P2 and DoLP, all of one size")
@@ -78,7 +78,7 @@ def examine(
         closeness = patches.closeness(target)
         if closeness is None:
             nothing = np.full(invalid.shape, np.nan, np.float32)
-            results[label] = Found(nothing, np.zeros_like(invalid), [], examined=False)
+            results[label] = MaterialResult(nothing, np.zeros_like(invalid), [], examined=False)
             continue
         if spdb:
             score = spdb.score(target)
@@ -87,7 +87,9 @@ def examine(
             score = patches.enlarged(closeness)
             mask = score >= min(OUTLINE, options.min_closeness or 1)
             np.copyto(score, np.nan, where=invalid)
-        results[label] = Found(score, *_objects(mask, patches, closeness, target, label, options))
+        results[label] = MaterialResult(
+            score, *_objects(mask, patches, closeness, target, label, options)
+        )
     return results
 
 

@@ -32,7 +32,7 @@ class Part(NamedTuple):
 @inlined
 def _sigmoid(value: Vector) -> Vector:
     """Within 5e-5, from Lambert's continued fraction for tanh."""
-    x = simd.larger(-9.94, simd.smaller(9.94, value))
+    x = simd.maximum(-9.94, simd.minimum(9.94, value))
     u = x * x
     above = 2162160 + u * (69300 + u * (378 + 0.25 * u))
     return 0.5 + x * above / (8648640 + u * (997920 + u * (12600 + 28 * u)))
@@ -52,7 +52,7 @@ def copy_in(stack: Array, part: Part, image: Array, plane: int) -> None:
 def clear_invalid(stack: Array, part: Part, planes: int) -> None:
     for i in range(part.start, part.stop, LANES):
         valid = load(stack, VALID, i)
-        if simd.total(valid) < LANES:
+        if simd.reduce_sum(valid) < LANES:
             for plane in range(1, planes):
                 store(stack, plane, i, if_less(0, valid, load(stack, plane, i), 0))
 
@@ -68,7 +68,7 @@ def products(stack: Array, part: Part, pairs: Array) -> Array:
             for i in range(first, min(first + CHUNK, part.stop), 2 * LANES):
                 even = even + load(stack, a, i) * load(stack, b, i)
                 odd = odd + load(stack, a, i + LANES) * load(stack, b, i + LANES)
-            sums[pair] += simd.total(even + odd)
+            sums[pair] += simd.reduce_sum(even + odd)
     return sums
 
 
@@ -106,13 +106,13 @@ def smooth(stack: Array, part: Part, plane: int, gain: float, penalty: float, ou
     """y + gain × G − penalty × |y − G|, where G is the mean of the valid 3 × 3 pixels."""
     for i in range(part.start, part.stop, LANES):
         value, pitch = load(stack, plane, i), part.pitch
-        mean = _around(stack, plane, i, pitch) / simd.larger(1, _around(stack, VALID, i, pitch))
+        mean = _around(stack, plane, i, pitch) / simd.maximum(1, _around(stack, VALID, i, pitch))
         store(stack, out, i, value + gain * mean - penalty * abs(value - mean))
 
 
 @inlined
 def _normalised(value: Vector, span: Span) -> Vector:
-    return simd.larger(0, simd.smaller(1, (value - span[0]) * (1 / (span[1] - span[0]))))
+    return simd.maximum(0, simd.minimum(1, (value - span[0]) * (1 / (span[1] - span[0]))))
 
 
 @kernel

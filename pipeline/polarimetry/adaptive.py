@@ -18,7 +18,7 @@ from prismd.messages import Array
 from prismd.pipeline.compute import simd
 from prismd.pipeline.compute.simd import LANES, Vector, if_less, inlined, load, slide, splat, store
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, Source, Target, emit, fetch
+from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, RawImages, Target, emit, fetch
 
 # The first row of each ring. The mosaic's has four rows, and the others three.
 MOSAIC, BAD, LEVEL, RATIO, EDGES, WEIGHT, WEIGHTED_A, WEIGHTED_B, CARRIER_C = 0, *range(4, 28, 3)
@@ -45,7 +45,7 @@ def carrier_table(solve: Array, analysers: Array) -> Array:
 
 
 @kernel
-def adaptive(source: Source, table: Array, target: Target, top: int, bottom: int) -> None:
+def adaptive(source: RawImages, table: Array, target: Target, top: int, bottom: int) -> None:
     """Fill rows `top` to `bottom`. `table` is from `carrier_table`."""
     width, rows = target.memory.shape[1], simd.on_stack(ROWS, WIDTH)
     stokes = simd.on_stack(4, WIDTH)
@@ -92,7 +92,7 @@ def _divide(rows: Array, y: int, end: int) -> None:
         if i < MARGIN - LANES:
             continue
         level, value = (2 * sums[1] + _beside(sums)) * (1 / 16), load(rows, MOSAIC + here, i)
-        inverse = 1 / simd.larger(simd.larger(1e-30, 0.5 * abs(value)), level)
+        inverse = 1 / simd.maximum(simd.maximum(1e-30, 0.5 * abs(value)), level)
         gx = (slide(value, middle, 1) - load(rows, MOSAIC + here, i - 1)) * inverse
         gy = (load(rows, MOSAIC + below, i) - load(rows, MOSAIC + above, i)) * inverse
         edges = gx * gx + gy * gy

@@ -7,7 +7,7 @@ import numpy as np
 from prismd.messages import Array
 from prismd.pipeline.compute.simd import LANES, if_less, load, on_stack, write
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, Source, fetch
+from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, RawImages, fetch
 
 Bayer = Literal["RGGB", "BGGR", "GRBG", "GBRG"]
 
@@ -26,7 +26,7 @@ def colour_table(bayer: str, x: Array, y: Array) -> Array:
 
 
 @kernel
-def split_colours(source: Source, table: Array, out: Array, top: int, bottom: int) -> None:
+def split_colours(source: RawImages, table: Array, out: Array, top: int, bottom: int) -> None:
     """Fill those rows of each of R, G and B in `out`, which is (3 × rows, columns)."""
     height, width, rows = len(out) // 3, out.shape[1], on_stack(3, WIDTH)
     for y in range(top, bottom):

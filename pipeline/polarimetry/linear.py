@@ -9,7 +9,7 @@ import numpy as np
 from prismd.messages import Array
 from prismd.pipeline.compute.simd import LANES, Vector, evens, inlined, load, odds, on_stack, store
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, Source, Target, emit, fetch
+from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, RawImages, Target, emit, fetch
 
 
 def image_table(solve: Array) -> Array:
@@ -25,7 +25,7 @@ def bilinear_table(solve: Array) -> Array:
 
 
 @kernel
-def from_images(source: Source, table: Array, target: Target, top: int, bottom: int) -> None:
+def from_images(source: RawImages, table: Array, target: Target, top: int, bottom: int) -> None:
     """Any number of images, which are added in fours."""
     width, count = target.memory.shape[1], len(source.addresses)
     rows, stokes = on_stack(4, WIDTH), on_stack(4, WIDTH)
@@ -44,7 +44,7 @@ def from_images(source: Source, table: Array, target: Target, top: int, bottom: 
 
 
 @kernel
-def from_cells(source: Source, table: Array, target: Target, top: int, bottom: int) -> None:
+def from_cells(source: RawImages, table: Array, target: Target, top: int, bottom: int) -> None:
     """One pixel from each 2 × 2 cell of a mosaic."""
     width, rows, stokes = target.memory.shape[1], on_stack(2, WIDTH), on_stack(4, WIDTH)
     for y in range(top, bottom):
@@ -62,7 +62,7 @@ def from_cells(source: Source, table: Array, target: Target, top: int, bottom: i
 
 
 @kernel
-def bilinear(source: Source, table: Array, target: Target, top: int, bottom: int) -> None:
+def bilinear(source: RawImages, table: Array, target: Target, top: int, bottom: int) -> None:
     """Each place's image is interpolated from its nearest samples."""
     width, rows, stokes = target.memory.shape[1], on_stack(4, WIDTH), on_stack(4, WIDTH)
     for left in range(0, width, STRIP):

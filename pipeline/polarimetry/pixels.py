@@ -12,10 +12,10 @@ from prismd.pipeline.compute.simd import (
     Vector,
     if_less,
     inlined,
-    larger,
     load,
+    maximum,
+    minimum,
     read,
-    smaller,
     write,
 )
 
@@ -29,7 +29,7 @@ WIDTH = STRIP + 3 * MARGIN
 BELOW_PI = 3.1415925
 
 
-class Source(NamedTuple):
+class RawImages(NamedTuple):
     """Raw images of one shape and type, whose values are calibrated as (raw − dark) × gain."""
 
     addresses: Array
@@ -54,7 +54,9 @@ class Target(NamedTuple):
 
 
 @inlined
-def fetch(source: Source, image: int, y: int, left: int, right: int, rows: Array, row: int) -> None:
+def fetch(
+    source: RawImages, image: int, y: int, left: int, right: int, rows: Array, row: int
+) -> None:
     """Calibrate columns `left` to `right` of row `y`, and their margins, into rows[row].
 
     Saturated pixels become NaN. The image is mirrored at its edges, which keeps a mosaic's phase.
@@ -75,7 +77,7 @@ def fetch(source: Source, image: int, y: int, left: int, right: int, rows: Array
 
 @inlined
 def _calibrate(
-    raw: Array, source: Source, image: int, y: int, left: int, right: int, rows: Array, row: int
+    raw: Array, source: RawImages, image: int, y: int, left: int, right: int, rows: Array, row: int
 ) -> None:
     darks, gains, line = source.dark, source.gain, image * len(raw) + y
     dark, dark_row = simd.splat(darks[0, 0]), line % len(darks) if darks.size > 1 else -1
@@ -112,8 +114,8 @@ def emit(target: Target, y: int, left: int, right: int, stokes: Array) -> None:
             if at[0] >= 0:
                 write(out, at[0] + y, x, s0)
             if at[1] >= 0:
-                dolp = simd.root(s1 * s1 + s2 * s2) / if_less(least, s0, s0, math.nan)
-                write(out, at[1] + y, x, smaller(1, dolp))
+                dolp = simd.sqrt(s1 * s1 + s2 * s2) / if_less(least, s0, s0, math.nan)
+                write(out, at[1] + y, x, minimum(1, dolp))
     if at[2] >= 0:
         for x in range(left, right, LANES):
             s0, s1, s2 = _three(stokes, x - left)
@@ -129,7 +131,7 @@ def emit(target: Target, y: int, left: int, right: int, stokes: Array) -> None:
             if plane >= PLANE_I0:
                 value = 0.5 * (pair + value if plane < PLANE_I0 + 2 else pair - value)
             elif plane >= PLANE_P1:
-                ratio = larger(-1, smaller(1, value / larger(1e-30, pair)))
+                ratio = maximum(-1, minimum(1, value / maximum(1e-30, pair)))
                 value = if_less(least, s0, ratio, math.nan)
             write(out, at[plane] + y, x, value)
 
@@ -143,7 +145,7 @@ def _three(stokes: Array, i: int) -> tuple[Vector, Vector, Vector]:
 def _half_angle(s1: Vector, s2: Vector) -> Vector:
     """atan2(s2, s1) / 2, from 0 to π, within 1e-5, by Hastings' polynomial."""
     across, up = abs(s1), abs(s2)
-    t = smaller(across, up) / larger(1e-37, larger(across, up))
+    t = minimum(across, up) / maximum(1e-37, maximum(across, up))
     u = t * t
     angle = t * (
         0.4999330 + u * (-0.16514975 + u * (0.0900705 + u * (-0.0425665 + u * 0.01041755)))

@@ -17,7 +17,7 @@ from prismd.pipeline.polarimetry import linear
 from prismd.pipeline.polarimetry.adaptive import adaptive, carrier_table
 from prismd.pipeline.polarimetry.analysers import analyser_matrix, solver
 from prismd.pipeline.polarimetry.colour import colour_table, split_colours
-from prismd.pipeline.polarimetry.pixels import PLANES, Source, Target
+from prismd.pipeline.polarimetry.pixels import PLANES, RawImages, Target
 
 Method = Literal["adaptive", "bilinear", "half"]
 KERNELS = {"adaptive": adaptive, "bilinear": linear.bilinear, "half": linear.from_cells}
@@ -182,7 +182,7 @@ def _rows_of(array: Array, axes: int) -> Array:
 
 
 def _as_rows(what: str, given: ArrayLike, count: int, shape: tuple[int, ...]) -> Array:
-    """A number, a frame, or a frame for each image, as `Source` holds it."""
+    """A number, a frame, or a frame for each image, as `RawImages` holds it."""
     values = np.array(numbers(what, given), np.float32, order="C")
     if values.ndim == 0:
         return values.reshape(1, 1)
@@ -201,7 +201,7 @@ def _gain(flat: Array, dark: Array) -> Array:
     return np.asarray(usual / np.where(lit > MIN_FLAT * usual, lit, np.float32(math.nan)))
 
 
-def _source(images: Sequence[Array], dark: Array, gain: Array, saturation: float) -> Source:
+def _source(images: Sequence[Array], dark: Array, gain: Array, saturation: float) -> RawImages:
     addresses = np.array([image.ctypes.data for image in images], np.uintp)
     rows, columns = _rows_of(images[0], 1).shape
-    return Source(addresses, (rows, columns), images[0].itemsize, dark, gain, saturation)
+    return RawImages(addresses, (rows, columns), images[0].itemsize, dark, gain, saturation)

@@ -9,13 +9,13 @@ import numpy as np
 from numba.extending import get_cython_function_address
 
 from prismd.messages import Array
-from prismd.pipeline.spectral.pixels import LAG, Basis, Block
+from prismd.pipeline.spectral.pixels import LAG, Basis, PixelBlock
 
 ROUNDING = 1e-7
 """A band with less than this share of its variance to itself is lost in float32 rounding."""
 LOADING = 60
 """Directions in which the ground varies less than this many times its noise are not trusted."""
-BUSY = 0.9
+SIGMA_QUANTILE = 0.9
 """The quantile that sets the ground's scale, so that calm water doesn't set it for the land."""
 SHARPENED_NOISE = 5
 RUNS = 64
@@ -77,7 +77,7 @@ class Background:
         return averages, np.maximum(variances, 0), axes.T
 
 
-class Ground:
+class BackgroundStats:
     """What has been learnt: sums of pixels, and some runs of neighbours as they were.
 
     `local` sums weigh what differs between neighbours four times as much as what varies slowly,
@@ -87,15 +87,15 @@ class Ground:
     def __init__(self, basis: Basis, samples: int, local: bool = False) -> None:
         self.basis, self.sums, self._local = basis, basis.empty_sums(), local
         self._samples, self._run, self._kept = samples, min(samples, RUN_PIXELS), 0
-        self.sample = Block(basis, RUNS * self._run)
+        self.sample = PixelBlock(basis, RUNS * self._run)
 
-    def add(self, block: Block, sums: Array, exact: bool = False) -> None:
+    def add(self, block: PixelBlock, sums: Array, exact: bool = False) -> None:
         """Add to these sums, or a part of them. This spoils the block."""
         if self._local:
             block.sharpen()
         block.add_to(sums, exact)
 
-    def cut_run(self, block: Block, line: int, turn: int) -> list[Array]:
+    def cut_run(self, block: PixelBlock, line: int, turn: int) -> list[Array]:
         """Part of one of the block's lines, from another place on each turn, if any is valid."""
         columns = block.data[: self.basis.rows, line * self._samples : (line + 1) * self._samples]
         valid = columns[0].nonzero()[0]
@@ -114,7 +114,7 @@ class Ground:
     def background(self) -> Background:
         return Background(self.basis, *self.basis.moments(self.sums))
 
-    def expecting(self, rejects: Array, light: float, shade: float = 0.0) -> Background:
+    def regularised(self, rejects: Array, light: float, shade: float = 0.0) -> Background:
         """The background of `local` sums, widened for what may come though it has not yet.
 
         `rejects` become as common as all other ground, at any brightness. The light varies by the
@@ -135,17 +135,17 @@ def quantile(values: Array, share: float) -> Array:
     return np.sort(values)[..., int(share * values.shape[-1])]
 
 
-def usual_step(sample: Block, weights: Array) -> Array:
+def robust_sigma(sample: PixelBlock, weights: Array) -> Array:
     """Each filter's robust deviation, from the steps between valid neighbours; 1 without any."""
     planes, valid = sample.project(weights), sample.valid
     pairs = valid[LAG:] & valid[:-LAG]
     if np.count_nonzero(pairs) < 8:
         return np.ones(len(planes))
     steps = np.abs(planes[:, LAG:] - planes[:, :-LAG]).compress(pairs, 1)
-    return quantile(steps, BUSY) / NormalDist(0, 2**0.5).inv_cdf(0.5 + BUSY / 2)
+    return quantile(steps, SIGMA_QUANTILE) / NormalDist(0, 2**0.5).inv_cdf(0.5 + SIGMA_QUANTILE / 2)
 
 
-def usual_rx(sample: Block, whiten: Array) -> float:
+def median_rx(sample: PixelBlock, whiten: Array) -> float:
     """The median over some of the sample's pixels; 0 without any."""
     valid = sample.valid.nonzero()[0]
     some = sample.take(valid[:: len(valid) // 128 + 1])

@@ -12,7 +12,7 @@ HUGE = 1e15
 SAMPLE_PIXELS = 512
 
 
-class Survey(NamedTuple):
+class BandChoice(NamedTuple):
     bands: Array
     centre: Array
     """The mean of each of those bands."""
@@ -37,7 +37,7 @@ def usable(stored: Array, sensor: Sensor) -> Array:
     return np.asarray((values < ceiling) & (values > -HUGE) & (values != np.float32(ignore)))
 
 
-def choose_bands(stored: Array, sensor: Sensor, wanted: Array) -> Survey | None:
+def choose_bands(stored: Array, sensor: Sensor, wanted: Array) -> BandChoice | None:
     """Keep those `wanted` bands that carry information in `stored` (pixels, bands).
 
     A band goes if it is marked bad, mostly invalid, constant, or a copy of another. None means
@@ -62,10 +62,10 @@ def choose_bands(stored: Array, sensor: Sensor, wanted: Array) -> Survey | None:
             keep[band] = False
         else:
             earlier.append(band)
-    return Survey(np.flatnonzero(keep), mean[keep], stored) if keep.any() else None
+    return BandChoice(np.flatnonzero(keep), mean[keep], stored) if keep.any() else None
 
 
-def survey(data: Lines, sensor: Sensor, wanted: Array) -> Survey | None:
+def find_bands(data: Lines, sensor: Sensor, wanted: Array) -> BandChoice | None:
     """Choose by pixels from all over the data. None if no line has anything to work with."""
     lines, samples, bands = data.shape
     if found := choose_bands(scattered(data, SAMPLE_PIXELS), sensor, wanted):

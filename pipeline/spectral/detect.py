@@ -15,9 +15,9 @@ from prismd.formats.cube import Cube, CubeLike, Lines, open_cube
 from prismd.formats.spectrum import Spectrum, SpectrumLike, as_spectrum
 from prismd.messages import Array, Detection, Gap, Scores
 from prismd.pipeline.compute.workers import single_threaded_blas
-from prismd.pipeline.spectral.method import Scene, fit
-from prismd.pipeline.spectral.objects import Objects
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.method import SpectralScene, fit
+from prismd.pipeline.spectral.objects import ObjectFinder
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.targets import Targets
 from prismd.settings import validated
@@ -48,8 +48,8 @@ def detect(
     stage, such as `false_alarm_rate`.
     """
     cube = open_cube(cube)
-    settings = validated(Options, {"method": method, **options})
-    fitted = Fitted(cube, _spectra(target, "target"), settings, _spectra(reject, "reject"))
+    settings = validated(SpectralOptions, {"method": method, **options})
+    fitted = CubeDetector(cube, _spectra(target, "target"), settings, _spectra(reject, "reject"))
     (lines, samples, _), labels = cube.data.shape, fitted.labels
     score = np.empty((lines + cube.missing_lines, samples, len(labels)), np.float32)
     score[lines:] = np.nan
@@ -75,20 +75,20 @@ def _spectra(target: Any, name: str) -> list[Spectrum]:
     return [as_spectrum(each, name) for each in (target if several else [target])]
 
 
-class Fitted:
+class CubeDetector:
     """A method that has learnt the background of one cube."""
 
     def __init__(
         self,
         cube: Cube,
         spectra: Sequence[Spectrum],
-        options: Options,
+        options: SpectralOptions,
         rejects: Sequence[Spectrum] = (),
     ) -> None:
         self._cube, self.options = cube, options.for_targets(len(spectra), len(rejects))
         self.targets = Targets.on_bands(spectra, cube.sensor, cube.data.shape[2], rejects)
         with single_threaded_blas():
-            self.scene = Scene.of_cube(cube, self.targets, self.options)
+            self.scene = SpectralScene.of_cube(cube, self.targets, self.options)
             try:
                 with np.errstate(all="raise", under="ignore"):
                     self._detector = fit(self.scene)
@@ -103,7 +103,7 @@ class Fitted:
         """The results from the first line to the last, in memory that doesn't grow with them."""
         cube, labels, numbers = self._cube, self.labels, count()
         samples, y = cube.data.shape[1], 0
-        objects = Objects(cube.name, labels, self.options)
+        objects = ObjectFinder(cube.name, labels, self.options)
 
         def numbered(found: list[Detection | Gap]) -> list[Detection | Gap]:
             return [replace(f, seq=next(numbers)) if isinstance(f, Detection) else f for f in found]

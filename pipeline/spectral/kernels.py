@@ -9,18 +9,18 @@ import numpy as np
 from prismd.messages import Array
 from prismd.pipeline.compute.simd import (
     LANES,
-    add_totals,
+    add_sums,
     fma,
     if_less,
     inlined,
-    larger,
     load,
+    maximum,
     prefetch,
     read,
-    root,
+    reduce_sum,
     splat,
+    sqrt,
     store,
-    total,
     transpose_tile,
 )
 from prismd.pipeline.jit import kernel
@@ -77,7 +77,7 @@ def difference(
                     x = read(line, bands[k], s)
                     prefetch(line, bands[k] + 8, s)
                     usable = if_less(x, ceiling, if_less(-HUGE, x, abs(x - ignore), 0), 0)
-                    size = larger(size, if_less(0, usable, abs(x), HUGE))
+                    size = maximum(size, if_less(0, usable, abs(x), HUGE))
                     store(block, k + 1, at + s, x - centre[k] - previous)
                     previous = x - centre[k]
                 store(scratch, 0, s, size)
@@ -90,8 +90,8 @@ def difference(
         block[0, s] = 0
     for s in range(0, width, LANES):
         good = load(block, 0, s)
-        valid += int(total(good))
-        for k in range(1 if total(good) < LANES else len(bands) + 1, len(block)):
+        valid += int(reduce_sum(good))
+        for k in range(1 if reduce_sum(good) < LANES else len(bands) + 1, len(block)):
             store(block, k, s, if_less(0, good * int(k <= len(bands)), load(block, k, s), 0))
     return valid
 
@@ -140,9 +140,9 @@ def _add_tile(block: Array, i: int, j: int, left: int, right: int, sums: Array) 
         c02, c12, c22 = fma(a0, b, c02), fma(a1, b, c12), fma(a2, b, c22)
         b = load(block, j + 3, s)
         c03, c13, c23 = fma(a0, b, c03), fma(a1, b, c13), fma(a2, b, c23)
-    add_totals(sums, i, j, c00, c01, c02, c03)
-    add_totals(sums, i + 1, j, c10, c11, c12, c13)
-    add_totals(sums, i + 2, j, c20, c21, c22, c23)
+    add_sums(sums, i, j, c00, c01, c02, c03)
+    add_sums(sums, i + 1, j, c10, c11, c12, c13)
+    add_sums(sums, i + 2, j, c20, c21, c22, c23)
 
 
 @kernel
@@ -202,14 +202,14 @@ def chords(block: Array, width: int, centre: Array, directions: Array, out: Arra
         for k in range(len(centre)):
             offset = offset + load(block, k + 1, s)
             energy = fma(offset + centre[k], offset + centre[k], energy)
-        scale = 1 / root(energy)
+        scale = 1 / sqrt(energy)
         for t in range(len(directions)):
             offset = squared = splat(0)
             for k in range(len(centre)):
                 offset = offset + load(block, k + 1, s)
                 step = (offset + centre[k]) * scale - directions[t, k]
                 squared = fma(step, step, squared)
-            store(out, t, s, root(squared))
+            store(out, t, s, sqrt(squared))
 
 
 @kernel

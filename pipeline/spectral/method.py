@@ -11,8 +11,8 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats.cube import Cube, Lines
 from prismd.messages import Array, Sensor
-from prismd.pipeline.spectral.bands import survey, usable
-from prismd.pipeline.spectral.options import METHODS, Options
+from prismd.pipeline.spectral.bands import find_bands, usable
+from prismd.pipeline.spectral.options import METHODS, SpectralOptions
 from prismd.pipeline.spectral.pixels import Basis
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.targets import Targets
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class SpectralScene:
     """What a detector is fitted to. Spectra are (count, bands in use), in stored units."""
 
     data: Lines
@@ -33,7 +33,7 @@ class Scene:
     rejects: Array
     labels: tuple[str, ...]
     """The name of each score plane, unless a model has its own."""
-    options: Options
+    options: SpectralOptions
     memory_lines: int | None = None
     """How far back a stream's background reaches; None for a whole cube."""
 
@@ -43,26 +43,26 @@ class Scene:
         data: Lines,
         sensor: Sensor,
         targets: Targets,
-        options: Options,
+        options: SpectralOptions,
         memory_lines: int | None = None,
-    ) -> "Scene | None":
+    ) -> "SpectralScene | None":
         """None if the data has nothing to work with."""
         sensor = options.applied_to(sensor)
-        if not (found := survey(data, sensor, targets.covered)):
+        if not (found := find_bands(data, sensor, targets.covered)):
             return None
         basis, sample = Basis(found.bands, found.centre, sensor), found.sample
         if unused := sorted({*np.flatnonzero(targets.covered).tolist()} - {*basis.bands.tolist()}):
             log.info("leaving out the bad, clipped, dead or repeated bands %s", unused)
-        unaimed = cls(data, basis, sample, sample[:0], sample[:0], (), options, memory_lines)
-        return unaimed.aimed_at(targets, options)
+        bare = cls(data, basis, sample, sample[:0], sample[:0], (), options, memory_lines)
+        return bare.with_targets(targets, options)
 
     @classmethod
-    def of_cube(cls, cube: Cube, targets: Targets, options: Options) -> "Scene":
+    def of_cube(cls, cube: Cube, targets: Targets, options: SpectralOptions) -> "SpectralScene":
         if not (scene := cls.of(cube.data, cube.sensor, targets, options)):
             raise InputError(f"{cube.name}: every pixel is saturated, without data, or the same")
         return scene
 
-    def aimed_at(self, targets: Targets, options: Options) -> "Scene":
+    def with_targets(self, targets: Targets, options: SpectralOptions) -> "SpectralScene":
         sought, rejects = np.split(targets.stored(self.basis), [targets.sought])
         labels = options.labels(targets.labels)
         return replace(self, targets=sought, rejects=rejects, labels=labels, options=options)
@@ -101,14 +101,14 @@ class Detector(Protocol):
 
 
 @runtime_checkable
-class Aimable(Protocol):
+class Retargetable(Protocol):
     """A stream's detector that can keep its background when targets or thresholds change."""
 
-    def aim(self, scene: Scene) -> None:
+    def set_targets(self, scene: SpectralScene) -> None:
         """Go on with this scene's settings. It comes just after `flush`."""
 
 
-def fit(scene: Scene) -> Detector:
+def fit(scene: SpectralScene) -> Detector:
     """The scene's method, whose module is imported only now."""
     detector: Detector = resolve_name(METHODS[scene.options.chosen].home)(scene)
     return detector

@@ -8,7 +8,7 @@ from math import inf, isnan
 import numpy as np
 
 from prismd.messages import Array, Detection, Gap
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.scored import Scored
 
 MAX_LINES = 350
@@ -89,13 +89,13 @@ class _Tier:
         return [p for p in ended if not p.heir and self._least < p.sigmas <= self._most]
 
 
-class Objects:
+class ObjectFinder:
     """Joins hits on the same target that touch, diagonally too.
 
     The review tier is joined apart, so that asking for it changes no detection.
     """
 
-    def __init__(self, source: str, labels: Sequence[str], options: Options) -> None:
+    def __init__(self, source: str, labels: Sequence[str], options: SpectralOptions) -> None:
         self.source, self.labels, self._options = source, tuple(labels), options
         joining, review, sure = options.joining_sigmas, options.least_sigmas, options.sigmas
         self._tiers = [_Tier(joining, sure, inf)]

@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     """The default `false_alarm_rate`."""
 
 
-_TEXTBOOK = "prismd.pipeline.spectral.methods.textbook:Textbook"
+_TEXTBOOK = "prismd.pipeline.spectral.methods.textbook:ClassicalDetector"
 _PUBLISHED = "prismd.pipeline.spectral.methods.detectors"
 _FILTER, _ANOMALY = f"{_PUBLISHED}:for_targets", f"{_PUBLISHED}:for_anomalies"
 METHODS = {
@@ -59,7 +59,7 @@ def _known(method: str) -> str:
 Method = Annotated[str, AfterValidator(_known)]
 
 
-class Options(Settings):
+class SpectralOptions(Settings):
     method: Method | None = None
     """The detector: by default `match`, or `contrast` with no target, or `spectral-nn` with a
     model."""
@@ -79,7 +79,7 @@ class Options(Settings):
     saturation: float | None = Field(None, gt=0)
     """The stored value at which the sensor clips, where its files don't say."""
 
-    def for_targets(self, count: int, rejects: int = 0) -> "Options":
+    def for_targets(self, count: int, rejects: int = 0) -> "SpectralOptions":
         """These options with the method filled in, checked against what it is given."""
         method = self.method or ("spectral-nn" if self.model else "match" if count else "contrast")
         for each in method, *self.also:
@@ -92,9 +92,11 @@ class Options(Settings):
         if rejects and not METHODS[method].rejects:
             able = ", ".join(name for name, entry in METHODS.items() if entry.rejects)
             raise InputError(f"the method {method} can't reject spectra; these can: {able}")
-        shared: dict[str, Any] = {name: getattr(self, name) for name in Options.model_fields}
+        shared: dict[str, Any] = {
+            name: getattr(self, name) for name in SpectralOptions.model_fields
+        }
         shared["method"] = method
-        return Options.model_construct(**shared)
+        return SpectralOptions.model_construct(**shared)
 
     def applied_to(self, sensor: Sensor) -> Sensor:
         return replace(sensor, saturation=self.saturation or sensor.saturation)

@@ -59,7 +59,7 @@ class Basis:
         return padded
 
 
-class Block:
+class PixelBlock:
     """A reusable buffer for up to `capacity` pixels of `bands` stored bands."""
 
     def __init__(self, basis: Basis, capacity: int, bands: int = 0) -> None:
@@ -73,13 +73,13 @@ class Block:
         self._limits = limits(basis.sensor)
 
     @classmethod
-    def of(cls, basis: Basis, pixels: Array) -> "Block":
+    def of(cls, basis: Basis, pixels: Array) -> "PixelBlock":
         return cls(basis, pixels[..., 0].size, pixels.shape[-1]).fill(pixels)
 
     def resize(self, count: int) -> None:
         self.count, self.width = count, round_up(count, COLUMN_STEP)
 
-    def fill(self, pixels: Array) -> "Block":
+    def fill(self, pixels: Array) -> "PixelBlock":
         """Load (..., bands) stored values of any real type, byte order and interleave."""
         self.resize(pixels.size // pixels.shape[-1])
         stored, samples = (pixels[None] if pixels.ndim == 2 else pixels).mT, pixels.shape[-2]
@@ -117,9 +117,9 @@ class Block:
     def leave_out(self, columns: Array) -> None:
         self.data[:, columns] = 0
 
-    def take(self, columns: Array) -> "Block":
+    def take(self, columns: Array) -> "PixelBlock":
         """A new block of just these pixels."""
-        block = Block(self.basis, len(columns))
+        block = PixelBlock(self.basis, len(columns))
         block.resize(len(columns))
         block.data[:, : block.count] = self.data[: len(block.data), columns]
         return block

@@ -7,7 +7,7 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats.cube import Cube
 from prismd.messages import Array
-from prismd.pipeline.spectral.bands import survey, usable
+from prismd.pipeline.spectral.bands import find_bands, usable
 
 Box = tuple[int, int, int, int]
 """x0, y0, x1, y1, without the column x1 and the line y1."""
@@ -23,7 +23,7 @@ def mean_spectrum(cube: Cube, boxes: Sequence[Box]) -> tuple[Array, int]:
                 f"which has {samples} samples (x) and {lines} lines (y), counted from 0"
             )
     total, count = np.zeros(bands), 0
-    if found := survey(cube.data, cube.sensor, np.ones(bands, bool)):
+    if found := find_bands(cube.data, cube.sensor, np.ones(bands, bool)):
         used = found.bands
         for y in sorted({y for _, y0, _, y1 in boxes for y in range(y0, y1)}):
             inside = np.zeros(samples, bool)

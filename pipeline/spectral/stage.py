@@ -15,10 +15,10 @@ from prismd.formats.spectrum import Spectrum, read_spectrum
 from prismd.messages import Array, Frame, Idle, Message, Scores, Sensor
 from prismd.pipeline.cycles import unbroken, unexamined
 from prismd.pipeline.spectral.bands import choose_bands
-from prismd.pipeline.spectral.method import Aimable, Detector, Scene, fit
-from prismd.pipeline.spectral.objects import Objects
-from prismd.pipeline.spectral.options import Options
-from prismd.pipeline.spectral.pixels import DIRECT, Basis, Block
+from prismd.pipeline.spectral.method import Detector, Retargetable, SpectralScene, fit
+from prismd.pipeline.spectral.objects import ObjectFinder
+from prismd.pipeline.spectral.options import SpectralOptions
+from prismd.pipeline.spectral.pixels import DIRECT, Basis, PixelBlock
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.targets import Targets
 from prismd.pipeline.spectral.whole import PIXELS_PER_BAND
@@ -34,7 +34,7 @@ REVIEW_LINES = 128
 """So often the bands that were left out get another look. It doubles each time one comes back."""
 
 
-class Spectral(StageSettings, Options):
+class Spectral(StageSettings, SpectralOptions):
     """Finds targets or anomalies in pushbroom lines."""
 
     kind: str = "spectral"
@@ -61,22 +61,22 @@ class SpectralStage:
 
     _targets: Targets
     """Known once there is a format."""
-    _scene: Scene
+    _scene: SpectralScene
     """Known once there is a detector."""
 
     def __init__(
         self,
         spectra: Sequence[Spectrum],
-        options: Options,
+        options: SpectralOptions,
         memory_lines: int,
         rejects: Sequence[Spectrum] = (),
     ) -> None:
         self._spectra, self._rejects, self._memory_lines = spectra, rejects, memory_lines
         self._options = options.for_targets(len(spectra), len(rejects))
         self._format: tuple[Sensor, tuple[int, ...]] | None = None
-        self._objects: Objects | None = None
+        self._objects: ObjectFinder | None = None
         self._detector: Detector | None = None
-        self._owed: deque[Frame] = deque()
+        self._unscored_frames: deque[Frame] = deque()
         """The lines that have no scores yet."""
         self._blind_lines = self._next_seq = 0
         self._review_lines = REVIEW_LINES
@@ -109,10 +109,10 @@ class SpectralStage:
         targets = Targets.on_bands(spectra, sensor, bands, rejects)
         if not (self._detector and self._objects):
             return False
-        scene = self._scene.aimed_at(targets, options)
+        scene = self._scene.with_targets(targets, options)
         detector, old = self._detector, self._options
         if not (
-            isinstance(detector, Aimable)
+            isinstance(detector, Retargetable)
             and (options.methods, options.saturation) == (old.methods, old.saturation)
             and settings.memory_lines == self._memory_lines
             and np.array_equal(targets.covered, self._targets.covered)
@@ -121,12 +121,15 @@ class SpectralStage:
         self._attempt(self._detector.flush)
         try:
             if self._detector:  # else the lines that it failed on wait for a new one
-                detector.aim(scene)
+                detector.set_targets(scene)
         except LinAlgError:
             return False
         self._out += self._objects.close()
         self._spectra, self._rejects, self._targets = spectra, rejects, targets
-        self._options, self._objects = options, Objects(self._objects.source, scene.labels, options)
+        self._options, self._objects = (
+            options,
+            ObjectFinder(self._objects.source, scene.labels, options),
+        )
         return True
 
     def _take(self, frame: Frame) -> None:
@@ -142,11 +145,13 @@ class SpectralStage:
             self._review_lines *= 2
         self._next_seq = frame.seq + 1
         self._out.append(frame)
-        self._owed.append(frame)
+        self._unscored_frames.append(frame)
         samples, bands = frame.data.shape
         if self._detector:
             self._attempt(self._detector.push, frame.data)
-        elif len(self._owed) >= min(max(PIXELS_PER_BAND * bands / samples, 16), MAX_HELD_LINES):
+        elif len(self._unscored_frames) >= min(
+            max(PIXELS_PER_BAND * bands / samples, 16), MAX_HELD_LINES
+        ):
             self._start()
 
     def _adopt(self, frame: Frame) -> None:
@@ -176,7 +181,7 @@ class SpectralStage:
     def _deliver(self) -> None:
         if self._detector:
             self._attempt(self._detector.flush)
-        if self._owed:
+        if self._unscored_frames:
             self._start()
         if self._objects:
             self._out += self._objects.close()
@@ -194,15 +199,17 @@ class SpectralStage:
             self._report(outcomes)
 
     def _start(self) -> None:
-        first = self._owed[0]
-        lines = np.stack([frame.data.T for frame in self._owed]).transpose(0, 2, 1)
+        first = self._unscored_frames[0]
+        lines = np.stack([frame.data.T for frame in self._unscored_frames]).transpose(0, 2, 1)
         try:
-            scene = Scene.of(lines, first.sensor, self._targets, self._options, self._memory_lines)
+            scene = SpectralScene.of(
+                lines, first.sensor, self._targets, self._options, self._memory_lines
+            )
             if not scene:
                 self._give_up("saturated, constant or without data")
                 return
             self._scene, self._detector = scene, fit(scene)
-            ends = np.cumsum([len(run) for run in unbroken(self._owed)])
+            ends = np.cumsum([len(run) for run in unbroken(self._unscored_frames)])
             runs = np.split(lines, ends[:-1])
             outcomes = [each for run in runs for each in self._detector.scan(run)]
         except Exception as error:  # all the held lines are lost, not just the latest
@@ -211,21 +218,23 @@ class SpectralStage:
                 raise
             self._give_up(explain(error))
             return
-        self._objects = self._objects or Objects(first.source, self._detector.labels, self._options)
+        self._objects = self._objects or ObjectFinder(
+            first.source, self._detector.labels, self._options
+        )
         self._report(outcomes)
 
     def _give_up(self, detail: str) -> None:
-        self._out += unexamined(list(self._owed), detail)
-        self._owed.clear()
+        self._out += unexamined(list(self._unscored_frames), detail)
+        self._unscored_frames.clear()
         self._forget()
 
     def _report(self, outcomes: list[Scored]) -> None:
         assert self._objects and self._format
         samples = self._format[1][0]
         for outcome in outcomes:
-            planes, first, times_ns = outcome.scores.T[None], self._owed[0].seq, []
+            planes, first, times_ns = outcome.scores.T[None], self._unscored_frames[0].seq, []
             for x in range(0, planes.shape[1], samples):
-                frame = self._owed.popleft()
+                frame = self._unscored_frames.popleft()
                 times_ns.append(frame.time_ns)
                 self._out.append(
                     Scores(
@@ -243,17 +252,17 @@ class SpectralStage:
             self._forget()
 
 
-def _compile(options: Options) -> None:
+def _compile(options: SpectralOptions) -> None:
     """Run every kernel that these options use, so that the first real line waits for none."""
     lines = np.random.default_rng(0).uniform(1, 2, (20, 32, 4))
     spectra = [Spectrum("", np.full(4, 3.0))]
     if options.model:
-        from prismd.pipeline.spectral.methods.network import Network
+        from prismd.pipeline.spectral.methods.network import SpectralNN
 
-        lines, spectra = Network(options.model).rehearsal(), []
+        lines, spectra = SpectralNN(options.model).rehearsal(), []
     stage = SpectralStage(spectra, options, 100)
     for seq, line in enumerate(lines):
         stage.process(Frame(source="", time_ns=0, seq=seq, data=line))
     stage.finish()
     for line in (np.ones((32, 2), dtype, order) for dtype in DIRECT for order in ("C", "F")):
-        Block.of(Basis(np.arange(1), np.ones(1, "f4"), Sensor()), line)
+        PixelBlock.of(Basis(np.arange(1), np.ones(1, "f4"), Sensor()), line)

@@ -10,14 +10,14 @@ import numpy as np
 from prismd.formats.cube import Lines
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import in_parallel
-from prismd.pipeline.spectral.background import RUNS, Ground
+from prismd.pipeline.spectral.background import RUNS, BackgroundStats
 from prismd.pipeline.spectral.bands import spread
-from prismd.pipeline.spectral.pixels import Basis, Block, round_up
+from prismd.pipeline.spectral.pixels import Basis, PixelBlock, round_up
 from prismd.pipeline.spectral.scored import Scored
 from prismd.progress import progress
 
 Outcome = TypeVar("Outcome")
-Blocks = Iterator[Block]
+Blocks = Iterator[PixelBlock]
 
 BLOCK_VALUES = 160_000
 """So many stay in the L2 cache."""
@@ -49,7 +49,7 @@ def each_stretch(
 
     def blocks(first: int) -> Blocks:
         if not hasattr(buffers, "block"):
-            buffers.block = Block(basis, capacity, bands)
+            buffers.block = PixelBlock(basis, capacity, bands)
         stretch = data[first : first + step]
         for y in range(0, len(stretch), rows):
             for x in range(0, samples, columns):
@@ -65,23 +65,23 @@ def each_stretch(
 
 
 def score_each(
-    data: Lines, basis: Basis, judge: Callable[[Block], Scored], planes: int = 0
+    data: Lines, basis: Basis, scorer: Callable[[PixelBlock], Scored], planes: int = 0
 ) -> Iterator[Scored]:
     """For a method that judges each pixel by itself."""
-    return each_stretch(data, basis, "scoring", lambda b: Scored.join([*map(judge, b)]), planes)
+    return each_stretch(data, basis, "scoring", lambda b: Scored.join([*map(scorer, b)]), planes)
 
 
 def learn_ground(
     data: Lines,
     basis: Basis,
-    prepare: Callable[[Block], None] | None = None,
+    prepare: Callable[[PixelBlock], None] | None = None,
     local: bool = False,
     sampled: bool = True,
     exact: bool = False,
-) -> Ground:
+) -> BackgroundStats:
     """From all valid pixels, as `prepare` leaves them. Only a `sampled` one has a `sample`."""
     lines, samples, bands = data.shape
-    ground = Ground(basis, samples, local)
+    ground = BackgroundStats(basis, samples, local)
 
     def work(blocks: Blocks) -> Array:
         sums = basis.empty_sums()
@@ -94,13 +94,15 @@ def learn_ground(
     for part in each_stretch(data, basis, "learning the background", work):
         ground.sums += part
     if sampled:
-        block = Block(basis, samples, bands)
+        block = PixelBlock(basis, samples, bands)
         for turn, y in enumerate(spread(lines, RUNS)):
             ground.keep(ground.cut_run(block.fill(data[y : y + 1]), 0, turn))
     return ground
 
 
-def learn_enough(data: Lines, basis: Basis, pixels: int, local: bool) -> tuple[Ground, Lines]:
+def learn_enough(
+    data: Lines, basis: Basis, pixels: int, local: bool
+) -> tuple[BackgroundStats, Lines]:
     """From so many pixels or more, in evenly spread lines, which are returned too."""
     stride = min(data.shape[0] * data.shape[1] // pixels, MAX_STRIDE)
     if stride > 1:

@@ -20,7 +20,7 @@ from prismd.pipeline.yolo.tiles import join, tile_windows
 from prismd.settings import Settings
 
 
-class Options(Settings):
+class YoloOptions(Settings):
     """How a YOLO model is run."""
 
     provider: Provider = "auto"
@@ -49,7 +49,7 @@ class Options(Settings):
     """The layout of the model's output, needed only where it is ambiguous."""
 
 
-class Found(NamedTuple):
+class YoloResult(NamedTuple):
     boxes: Array
     """Best first, a row each: x0, y0, x1, y1, score, class."""
     blind_pixels: int = 0
@@ -58,11 +58,11 @@ class Found(NamedTuple):
     """Whether there may be more objects than could be reported."""
 
 
-class Detector:
+class YoloDetector:
     """A model with its options. It reuses a buffer, so give each thread its own."""
 
-    def __init__(self, path: Path, options: Options | None = None) -> None:
-        self.options = options = options or Options()
+    def __init__(self, path: Path, options: YoloOptions | None = None) -> None:
+        self.options = options = options or YoloOptions()
         self.model = model = YoloModel(path, options.provider, options.size_px, options.layout)
         self.planes = tuple(name.strip() for name in options.planes) or model.card.planes
         if self.planes and model.channels not in (len(self.planes), 3 * (len(self.planes) == 1)):
@@ -72,7 +72,7 @@ class Detector:
             )
         self._canvas, self._padding = np.empty(0, np.float32), object()
 
-    def __call__(self, data: Array, sensor: Sensor = ANY_IMAGE) -> Found:
+    def __call__(self, data: Array, sensor: Sensor = ANY_IMAGE) -> YoloResult:
         """Search (rows, columns) or (planes, rows, columns), which `sensor` may describe."""
         options, channels = self.options, self.channels(data, sensor)
         rows, columns = shape = channels.stack.shape[1], channels.stack.shape[2]
@@ -85,7 +85,7 @@ class Detector:
             boxes = join([each.boxes for each in found], windows, shape)
             boxes = self._suppress(boxes, min(self._iou, 0.5))  # two views agree less than anchors
         overflowed = len(boxes) > options.max_detections or any(each.overflowed for each in found)
-        return Found(boxes[: options.max_detections], found[0].blind_pixels, overflowed)
+        return YoloResult(boxes[: options.max_detections], found[0].blind_pixels, overflowed)
 
     def channels(self, data: Array, sensor: Sensor) -> Channels:
         """What the model takes from an image, or an `InputError` that says why it can't."""
@@ -124,7 +124,7 @@ class Detector:
     def _iou(self) -> float:
         return self.options.iou or self.model.iou
 
-    def _search(self, channels: Channels, window: Window) -> Found:
+    def _search(self, channels: Channels, window: Window) -> YoloResult:
         model = self.model
         rows, columns = place = fit(window, model.size, model.stride)
         if (padding := (rows[2:], columns[2:])) != self._padding:
@@ -136,7 +136,7 @@ class Detector:
             boxes = self._suppress(boxes, self._iou)
         place.to_frame(boxes)
         blind = math.ceil(blind * rows.length * columns.length / (rows.fitted * columns.fitted))
-        return Found(boxes, blind, full)
+        return YoloResult(boxes, blind, full)
 
     def _suppress(self, boxes: Array, iou: float) -> Array:
         return suppress(boxes, iou, self.options.across_classes, self.options.max_detections + 1)

@@ -21,7 +21,7 @@ Window = tuple[int, int, int, int]
 """x0, y0, x1, y1"""
 
 
-class Span(NamedTuple):
+class AxisFit(NamedTuple):
     """Along one axis, `length` pixels from `start` become `fitted` pixels from `pad` of `total`."""
 
     start: int
@@ -32,8 +32,8 @@ class Span(NamedTuple):
 
 
 class Fit(NamedTuple):
-    rows: Span
-    columns: Span
+    rows: AxisFit
+    columns: AxisFit
 
     def canvas(self, channels: int) -> Array:
         """A grey input, whose rows start at cache lines."""
@@ -55,10 +55,10 @@ def fit(window: Window, size: tuple[int, int], stride: int | None) -> Fit:
     x0, y0, x1, y1 = window
     ratio = min(size[0] / (y1 - y0), size[1] / (x1 - x0))
 
-    def span(start: int, length: int, room: int) -> Span:
+    def span(start: int, length: int, room: int) -> AxisFit:
         fitted = max(round(length * ratio), 1)
         total = fitted + -fitted % stride if stride else room
-        return Span(start, length, (total - fitted) // 2, fitted, total)
+        return AxisFit(start, length, (total - fitted) // 2, fitted, total)
 
     return Fit(span(y0, y1 - y0, size[0]), span(x0, x1 - x0, size[1]))
 

@@ -24,7 +24,7 @@ PYRAMIDS = [(8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32, 64), (1
 """The strides at which YOLO networks place anchors."""
 
 
-class Card(msgspec.Struct, frozen=True, kw_only=True):
+class YoloCard(msgspec.Struct, frozen=True, kw_only=True):
     """What a model trained by prismd says about itself, beside the usual YOLO metadata."""
 
     planes: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class YoloModel:
         layout: Layout | None = None,
     ) -> None:
         self.onnx = OnnxModel(path, provider)
-        self.card = self.onnx.card(KIND, Card) if self.onnx.kind else Card()
+        self.card = self.onnx.card(KIND, YoloCard) if self.onnx.kind else YoloCard()
         self._refuse_other_tasks()
         self._read_input(size_px)
         self.names = self._read_names()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from prismd.messages import Detection, Frame, Gap
-from prismd.pipeline.yolo.detector import Found
+from prismd.pipeline.yolo.detector import YoloResult
 from prismd.pipeline.yolo.model import YoloModel
 
 
@@ -26,7 +26,7 @@ def detection(
     )
 
 
-def gaps(first: Frame, found: Found, count: int = 1) -> Iterator[Gap]:
+def gaps(first: Frame, found: YoloResult, count: int = 1) -> Iterator[Gap]:
     if pixels := found.blind_pixels:
         yield first.gap("masked", "saturated or without data", count=count, pixels=pixels)
     if found.overflowed:

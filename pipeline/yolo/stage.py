@@ -10,13 +10,13 @@ from prismd.messages import Frame, Idle, Message, Sensor, State
 from prismd.pipeline.full_scale import stream_scale
 from prismd.pipeline.stage import StageSettings
 from prismd.pipeline.tracking import Tracker
-from prismd.pipeline.yolo.detector import Detector, Options
+from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from prismd.pipeline.yolo.results import detection, gaps
 from prismd.pipeline.yolo.strips import Strips
 from prismd.settings import ConfigFile
 
 
-class Yolo(StageSettings, Options):
+class Yolo(StageSettings, YoloOptions):
     """Finds objects with a YOLO model, and follows them from frame to frame."""
 
     kind: str = "yolo"
@@ -26,13 +26,13 @@ class Yolo(StageSettings, Options):
     """An object keeps its track id while it goes unseen in up to this many frames."""
 
     def build(self) -> "YoloStage":
-        detector = Detector(self.model, self)
+        detector = YoloDetector(self.model, self)
         detector.compile()
         return YoloStage(detector, self.track_frames)
 
 
 class YoloStage:
-    def __init__(self, detector: Detector, track_frames: int) -> None:
+    def __init__(self, detector: YoloDetector, track_frames: int) -> None:
         self._detector, self._tracker = detector, Tracker(track_frames)
         self._strips = Strips(detector)
         self._shape: tuple[int, ...] = ()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from prismd.errors import InputError, explain
 from prismd.messages import Detection, Frame, Gap
 from prismd.pipeline.yolo.boxes import not_within
-from prismd.pipeline.yolo.detector import Detector
+from prismd.pipeline.yolo.detector import YoloDetector
 from prismd.pipeline.yolo.results import detection, gaps
 
 MIN_LINES, MAX_LINES = 64, 2048
@@ -21,7 +21,7 @@ class Strips:
     once, whichever of the two finds it.
     """
 
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: YoloDetector) -> None:
         self._detector = detector
         self._lines: list[Frame] = []
         self._unsettled = 0

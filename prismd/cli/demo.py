@@ -11,11 +11,11 @@ import numpy as np
 import zmq
 
 from prismd import bus, wire
-from prismd.daemon.config import Log, Publish, load_rig
+from prismd.daemon.config import Logging, Publish, load_rig
 from prismd.daemon.service import Daemon
 from prismd.messages import Array, Detection
 from prismd.sim.flight import Flight, SimFlight
-from prismd.web.screens import Picture
+from prismd.web.screens import PanelRow
 from prismd.web.watcher import Watcher
 
 PANEL_WIDTH = 640
@@ -28,10 +28,10 @@ def run_demo(config: Path, duration_s: float, out: Path) -> None:
     print(f"Running {config.name} for {duration_s:g} s.", end=" ")
     print(f"Watch it at http://{rig.view.host}:{rig.view.port}", flush=True)
     detections: list[Detection] = []
-    best: tuple[Picture, list[Detection]] | None = None
+    best: tuple[PanelRow, list[Detection]] | None = None
     with tempfile.TemporaryDirectory() as log, ThreadPoolExecutor(1) as thread:
         # Simulated detections stay out of the log that a real rig on this machine would keep.
-        own = {"publish": Publish(wait_for=1), "log": Log(folder=Path(log))}
+        own = {"publish": Publish(wait_for=1), "log": Logging(folder=Path(log))}
         daemon = Daemon(rig.model_copy(update=own), [watcher])
         daemon.stop_on_signals()
         for heard in _listen(daemon, thread.submit(daemon.run, duration_s)):
@@ -74,7 +74,7 @@ def _listen(daemon: Daemon, running: Future[None]) -> Iterator[list[Detection]]:
     running.result()
 
 
-def _draw(picture: Picture, detections: list[Detection]) -> Array:
+def _draw(picture: PanelRow, detections: list[Detection]) -> Array:
     """The live view's panels side by side."""
     left, top, width, height = picture.extent
     zoom, panels = PANEL_WIDTH / width, []

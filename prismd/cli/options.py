@@ -1,10 +1,11 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+Split = Literal["train", "val", "test"]
 Config = Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="The rig's config.")]
 Targets = Annotated[
     list[Path] | None,

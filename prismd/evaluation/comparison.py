@@ -12,7 +12,7 @@ from prismd.evaluation.metrics import Curve, Truth, false_alarms, separability
 from prismd.formats.cube import Cube
 from prismd.formats.spectrum import Spectrum
 from prismd.pipeline.spectral.detect import detect
-from prismd.pipeline.spectral.options import METHODS, Options
+from prismd.pipeline.spectral.options import METHODS, SpectralOptions
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Figures:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class MethodResult:
     figures: Figures
     curve: Curve
 
@@ -51,8 +51,8 @@ def run(
     truth: Truth,
     spectra: Sequence[Spectrum],
     rejects: Sequence[Spectrum],
-    options: Options,
-) -> Outcome:
+    options: SpectralOptions,
+) -> MethodResult:
     """Detect with one method, and measure it. With several targets, a pixel's best score counts."""
     result = detect(cube, list(spectra), reject=list(rejects), **options.model_dump())
     score = np.fmax.reduce(np.atleast_3d(result.score), 2)
@@ -76,7 +76,7 @@ def run(
         false_detections=sum(bool(truth.background[peak] and not near[peak]) for peak in peaks),
         unexamined_target_pixels=int(np.isnan(score[truth.target]).sum()),
     )
-    return Outcome(figures, curve)
+    return MethodResult(figures, curve)
 
 
 def table(rows: Sequence[Figures]) -> str:

@@ -13,7 +13,7 @@ from prismd.errors import InputError
 from prismd.formats.images import naming
 from prismd.formats.yolo_dataset import Dataset
 from prismd.messages import Array
-from prismd.pipeline.yolo.detector import Detector, Options
+from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from prismd.progress import progress
 
 MAX_DETECTIONS = 100
@@ -62,11 +62,11 @@ def mean_average_precision(
 
 
 def evaluate(
-    model: Path, dataset: Dataset, images: Sequence[Path], options: Options | None = None
+    model: Path, dataset: Dataset, images: Sequence[Path], options: YoloOptions | None = None
 ) -> Precision:
     """Run a model on some of a data set's images just as the stage would, down to a low score."""
     changes = {"confidence": 0.001, "max_detections": 300}
-    detector = Detector(model, (options or Options()).model_copy(update=changes))
+    detector = YoloDetector(model, (options or YoloOptions()).model_copy(update=changes))
     classes = _class_numbers(detector.model.names or dataset.names, dataset)
     found, truth = [], []
     with progress("evaluating", len(images), "image") as bar:

@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from prismd.evaluation.comparison import Outcome
+from prismd.evaluation.comparison import MethodResult
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLOURS = "#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 DASHES = "-", "--", ":"
 
 
-def precision_recall(outcomes: Sequence[Outcome], title: str, path: Path) -> None:
+def precision_recall(outcomes: Sequence[MethodResult], title: str, path: Path) -> None:
     figure, axes = _blank(title, "Recall", "Precision")
     for place, each in enumerate(outcomes):
         recall, precision = each.curve.recall, each.curve.precision
@@ -25,7 +25,7 @@ def precision_recall(outcomes: Sequence[Outcome], title: str, path: Path) -> Non
     _save(figure, "AP", path)
 
 
-def roc(outcomes: Sequence[Outcome], title: str, path: Path) -> None:
+def roc(outcomes: Sequence[MethodResult], title: str, path: Path) -> None:
     """On a logarithmic axis, whose left edge stands for no false alarm at all."""
     figure, axes = _blank(title, "False-alarm rate, per pixel of background", "Recall")
     edge = 0.5 / outcomes[0].curve.false[-1]

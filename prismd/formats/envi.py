@@ -22,7 +22,7 @@ FIELD = re.compile(r"^([^=;\n]+)=(?:\s*\{([^{}]*)\}|(.*))", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Header:
+class EnviHeader:
     lines: int
     samples: int
     bands: int
@@ -92,7 +92,7 @@ def _first(known: Path, wanted: str, names: list[str]) -> Path:
     raise InputError(f"{known}: found no {wanted} beside it; tried {', '.join(names)}")
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> EnviHeader:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(MAX_HEADER_BYTES + 1)
     if len(text) > MAX_HEADER_BYTES:
@@ -110,7 +110,7 @@ def read_header(path: Path) -> Header:
         raise InputError(f"{path}: {error}") from None
 
 
-def _header(fields: dict[str, str]) -> Header:
+def _header(fields: dict[str, str]) -> EnviHeader:
     lines, samples, bands = (_count(fields, key) for key in ("lines", "samples", "bands"))
     check_size(lines, samples, bands, "the header")
     code, order = _count(fields, "data type"), _count(fields, "byte order", 0)
@@ -129,7 +129,7 @@ def _header(fields: dict[str, str]) -> Header:
     rate = _number(fields, "fps") or _number(fields, "framerate")
     rate = rate if rate and 0 < rate < np.inf else None
     sensor = _sensor(fields, samples if _is_library(fields) and bands == 1 else bands, dtype)
-    return Header(lines, samples, bands, dtype, interleave, offset, sensor, rate, fields)
+    return EnviHeader(lines, samples, bands, dtype, interleave, offset, sensor, rate, fields)
 
 
 def _is_library(fields: dict[str, str]) -> bool:
@@ -209,7 +209,7 @@ def largest_value(dtype: np.dtype[Any]) -> float | None:
     return float(np.iinfo(dtype).max) if dtype.kind in "ui" else None
 
 
-def map_data(header: Header, path: Path) -> Array:
+def map_data(header: EnviHeader, path: Path) -> Array:
     """The file's whole lines as a read-only (lines, samples, bands) view; a cut file has fewer."""
     size = max(path.stat().st_size - header.offset, 0)
     promised = header.lines * header.line_bytes

@@ -9,7 +9,7 @@ from prismd.errors import InputError
 from prismd.formats.capture import start_of
 from prismd.formats.cube import Cube
 from prismd.formats.envi import MAX_LINES
-from prismd.formats.navigation import Log
+from prismd.formats.navigation import NavLog
 from prismd.formats.table import read_table
 from prismd.messages import Array, Gap
 
@@ -80,7 +80,7 @@ def dropped_gap(source: str, time_ns: int, first: int, lines: int, numbered: int
     )
 
 
-def line_times(cube: Cube, log: Log) -> tuple[Array, float]:
+def line_times(cube: Cube, log: NavLog) -> tuple[Array, float]:
     """When each line was taken, on the log's clock, and how many seconds that may be off."""
     lines = cube.data.shape[0] + cube.missing_lines
     path, start = cube.path and times_beside(cube.path), start_of(cube.fields)

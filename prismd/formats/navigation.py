@@ -29,7 +29,7 @@ Angles = Literal["degrees", "radians"]
 
 
 @dataclass(frozen=True, eq=False)
-class Log:
+class NavLog:
     format: str
     time_s: Array
     readings: Array
@@ -42,12 +42,12 @@ class Log:
     """Of its file, without the suffix."""
 
     @classmethod
-    def of(cls, poses: Iterable[Pose], format: str = "", dated: bool = True) -> "Log":
+    def of(cls, poses: Iterable[Pose], format: str = "", dated: bool = True) -> "NavLog":
         table: Array = np.fromiter(map(_row_of, poses), np.dtype((float, 1 + len(FIELDS))))
         table[:, 0] /= 1e9
         return cls(format, table[:, 0], table[:, 1:], None, dated)
 
-    def during(self, first_s: float, last_s: float) -> "Log":
+    def during(self, first_s: float, last_s: float) -> "NavLog":
         kept = (first_s <= self.time_s) & (self.time_s <= last_s)
         return replace(self, time_s=self.time_s[kept], readings=self.readings[kept], ticks=None)
 
@@ -91,7 +91,7 @@ def log_format(path: Path) -> str | None:
     return "NMEA" if re.search(rb"\$(G[A-Z]{4}|PASHR),", start) else None
 
 
-def read_log(path: Path, angles: Angles | None = None) -> Log:
+def read_log(path: Path, angles: Angles | None = None) -> NavLog:
     """`angles` is the unit in a Headwall log; by default the flight's course decides."""
     status = path.stat()
     if status.st_size > MAX_LOG_BYTES:
@@ -100,7 +100,7 @@ def read_log(path: Path, angles: Angles | None = None) -> Log:
 
 
 @lru_cache(2)  # one log serves many cubes
-def _read_log(path: Path, angles: Angles | None, version: object) -> Log:
+def _read_log(path: Path, angles: Angles | None, version: object) -> NavLog:
     match log_format(path):
         case "Headwall":
             with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -142,13 +142,13 @@ def headwall_rows(lines: Iterable[str]) -> Array:
     return np.asarray(table[np.isfinite(table).all(1) & (table[:, 7] > 0) & (table[:, 7] < 1e10)])
 
 
-def headwall_log(table: Array, path: Path, angles: Angles | None) -> Log:
+def headwall_log(table: Array, path: Path, angles: Angles | None) -> NavLog:
     if len(table):  # before its first fix, a receiver's date is years out
         table = table[np.abs(table[:, 7] - table[-1, 7]) < 86_400]
     readings = _checked(np.c_[table[:, [4, 3, 5, 0, 1, 2]], np.full(len(table), np.nan)])
     if len(table) and (angles or angle_unit(readings, path)) == "radians":
         readings[:, 3:6] = np.degrees(readings[:, 3:6])
-    return Log("Headwall", table[:, 7], readings, table[:, 6])
+    return NavLog("Headwall", table[:, 7], readings, table[:, 6])
 
 
 @lru_cache(16)
@@ -179,7 +179,7 @@ def angle_unit(readings: Array, path: Path) -> Angles:
     )
 
 
-def _resonon(path: Path) -> Log:
+def _resonon(path: Path) -> NavLog:
     """GPS seconds since 1980; roll, pitch and yaw in radians, roll positive with the right wing
     up; longitude, latitude, and height above the ellipsoid."""
     from pynmeagps import leapsecond
@@ -194,10 +194,10 @@ def _resonon(path: Path) -> Log:
     leap_s = leapsecond(datetime.fromtimestamp(gps_s[0], UTC))
     angles = np.degrees(table[:, 1:4]) * [-1, 1, 1]
     readings = np.c_[table[:, 4:7], angles, np.full(len(table), np.nan)]
-    return Log("Resonon", gps_s - leap_s, _checked(readings))
+    return NavLog("Resonon", gps_s - leap_s, _checked(readings))
 
 
-def _nmea(path: Path) -> Log:
+def _nmea(path: Path) -> NavLog:
     from prismd.formats.nmea import NmeaReader
 
     def poses(reader: NmeaReader, near_ns: int, holding: str = "") -> Iterator[Pose | None]:
@@ -208,7 +208,9 @@ def _nmea(path: Path) -> Log:
     scout, reader = NmeaReader(""), NmeaReader("")  # the date may come after the first positions
     dated = any(scout.dated for _ in poses(scout, 0, "RMC|ZDA"))
     found = poses(reader, (scout.latest_ns or 0) * dated)
-    return Log.of((pose for pose in found if pose and reader.latest_ns is not None), "NMEA", dated)
+    return NavLog.of(
+        (pose for pose in found if pose and reader.latest_ns is not None), "NMEA", dated
+    )
 
 
 def _checked(readings: Array) -> Array:

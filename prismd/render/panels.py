@@ -21,7 +21,7 @@ Colours = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
-class Panel:
+class ImagePanel:
     title: str
     image: str
     """A data URL."""
@@ -29,23 +29,23 @@ class Panel:
     """The lowest and highest value, and CSS colours from one to the other."""
 
 
-def ground_panel(values: Array, clipped_percent: float = 0.5, unseen: int = 0) -> Panel:
+def ground_panel(values: Array, clipped_percent: float = 0.5, unseen: int = 0) -> ImagePanel:
     """Three bands, as BGR. The first `unseen` rows passed before the viewer came."""
     image = false_colour(values, clipped_percent)
     image[:unseen] = 0
-    return Panel("Colour", _url(image))
+    return ImagePanel("Colour", _url(image))
 
 
 def coloured(
     title: str, values: Array, low: float, high: float, colours: Colours, unit: str = ""
-) -> Panel:
+) -> ImagePanel:
     ramp = colours(np.linspace(0, 1, 13, dtype=np.float32)[None])[0]
     stops = [f"#{red:02x}{green:02x}{blue:02x}" for blue, green, red in ramp]
     image = colours((values.astype(np.float32) - low) / (high - low))
-    return Panel(title, _url(image), (f"{low:.3g}{unit}", f"{high:.3g}{unit}", stops))
+    return ImagePanel(title, _url(image), (f"{low:.3g}{unit}", f"{high:.3g}{unit}", stops))
 
 
-def score_panel(scores: Array) -> Panel:
+def score_panel(scores: Array) -> ImagePanel:
     """Scaled to the ground's own spread, so that empty ground stays dark."""
     median, upper = _range(scores, (50, 90))
     return coloured("Score", scores, median, median + 10 * (upper - median), _score_colours)
@@ -57,7 +57,7 @@ def _score_colours(share: Array) -> Array:
     return image
 
 
-def frame_panels(frame: Frame, close_up: bool = False) -> list[Panel]:
+def frame_panels(frame: Frame, close_up: bool = False) -> list[ImagePanel]:
     """Intensity, DoLP and AoLP where the frame has them, or else its planes side by side."""
     planes = named_planes(frame)
     step = -(-max(next(iter(planes.values())).shape) // MAX_SIDE)
@@ -69,7 +69,7 @@ def frame_panels(frame: Frame, close_up: bool = False) -> list[Panel]:
     low, high = _range(np.concatenate(reduced), (1, 100 if close_up else 99.99))
     titles = [re.sub(r"(\d)nm", r"\1 nm", name) for name, _ in shown]
     images = (cv2.LUT(_bytes(each, low, high), GAMMA) for each in reduced)
-    return [Panel(title, _url(image)) for title, image in zip(titles, images, strict=True)]
+    return [ImagePanel(title, _url(image)) for title, image in zip(titles, images, strict=True)]
 
 
 def named_planes(frame: Frame) -> dict[str, Array]:
@@ -95,7 +95,7 @@ def brightest(values: Array, step: int) -> Array:
     return np.asarray(np.fmax.reduce([tallest[:, x::step] for x in range(step)]))
 
 
-def _polarisation(planes: dict[str, Array]) -> list[Panel]:
+def _polarisation(planes: dict[str, Array]) -> list[ImagePanel]:
     if "dolp" in planes and "aolp" in planes and "s0" in planes:
         s0, dolp, aolp = planes["s0"], planes["dolp"], planes["aolp"]
     else:  # a preview only, which must not make the daemon compile anything
@@ -105,7 +105,7 @@ def _polarisation(planes: dict[str, Array]) -> list[Panel]:
         dolp, aolp = polarised / np.where(s0 > 0, s0, np.nan), angle / 2
     top = min(max(np.ceil(10 * _range(dolp, (1, 99.5))[1]) / 10, 0.2), 1)
     return [
-        Panel("Intensity", _url(_bytes(s0, *_range(s0, (1, 99.5))))),
+        ImagePanel("Intensity", _url(_bytes(s0, *_range(s0, (1, 99.5))))),
         coloured("DoLP", dolp, 0, top, dolp_colours),
         coloured("AoLP", np.degrees(aolp), 0, 180, lambda share: aolp_colours(share * np.pi), "°"),
     ]

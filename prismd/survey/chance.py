@@ -12,7 +12,7 @@ import numpy as np
 from prismd.formats.cube import Cube
 from prismd.messages import Array, Record
 from prismd.pipeline.compute.workers import in_parallel
-from prismd.pipeline.spectral.detect import Fitted
+from prismd.pipeline.spectral.detect import CubeDetector
 
 FILLS = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.14, 0.2, 0.3, 0.5, 0.7, 1.0)
 SPACING = 9
@@ -33,7 +33,7 @@ class Trials(Record, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Curve:
+class ChanceCurve:
     name: str
     detected: list[float]
     """The share found at each of `FILLS`."""
@@ -42,7 +42,7 @@ class Curve:
     trials: int
 
 
-def plant(cube: Cube, fitted: Fitted, score: Array) -> Trials | None:
+def plant(cube: Cube, fitted: CubeDetector, score: Array) -> Trials | None:
     """Score copies of strips from all over the cube, with targets planted along their middles."""
     (lines, samples, _), bands = cube.data.shape, fitted.scene.basis.bands
     targets = fitted.scene.targets[: len(fitted.targets.labels)]
@@ -108,7 +108,7 @@ def _light(ground: Array) -> Array:
 
 def curves(
     files: Sequence[tuple[Trials, int]], names: Sequence[str], sigmas: float, review_sigmas: float
-) -> list[Curve]:
+) -> list[ChanceCurve]:
     """Pool the files' trials, each weighted by its examined pixels."""
     if not files:
         return []
@@ -127,5 +127,7 @@ def curves(
                 (np.bincount(fill, mine * (reached > limit), len(FILLS)) / totals).tolist()
                 for limit in (sigmas, review_sigmas)
             )
-            found.append(Curve(name, detected, reviewed, int(np.count_nonzero(mine)) // len(FILLS)))
+            found.append(
+                ChanceCurve(name, detected, reviewed, int(np.count_nonzero(mine)) // len(FILLS))
+            )
     return found

@@ -16,7 +16,7 @@ from prismd.formats.line_times import dropped_gap, dropped_lines
 from prismd.formats.navigation import log_beside
 from prismd.formats.results import ResultFolder
 from prismd.messages import Array, Detection, Gap, Record
-from prismd.pipeline.spectral.detect import Fitted
+from prismd.pipeline.spectral.detect import CubeDetector
 from prismd.survey import chance, pictures
 from prismd.survey.files import OUTPUTS, File
 from prismd.survey.job import Job
@@ -83,7 +83,7 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
     cube = job.open(path)
     fingerprint, geometry = job.fingerprint(path), job.geometry(cube)
     gaps = [dropped_gap(cube.name, 0, *each) for each in dropped_lines(cube).items()]
-    fitted = Fitted(cube, job.spectra, job.options, job.rejects)
+    fitted = CubeDetector(cube, job.spectra, job.options, job.rejects)
     for stale in STATE, *OUTPUTS:
         (folder / stale).unlink(missing_ok=True)
     with closing(ResultFolder(folder, cube.grid, bool(geometry))) as results:
@@ -120,7 +120,7 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
 
 def _scan(
     cube: Cube,
-    fitted: Fitted,
+    fitted: CubeDetector,
     geometry: "Geometry | None",
     results: ResultFolder,
     gaps: list[Gap],

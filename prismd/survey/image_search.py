@@ -26,7 +26,7 @@ from prismd.formats.images import (
 from prismd.formats.results import ResultFolder
 from prismd.messages import Array, Detection, Frame, Gap, Sensor
 from prismd.pipeline.yolo.channels import ANALYSERS, RATIOS, STOKES
-from prismd.pipeline.yolo.detector import Detector, Options
+from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from prismd.pipeline.yolo.results import detection, gaps
 from prismd.settings import validated
 from prismd.survey.tally import Tally
@@ -47,8 +47,8 @@ class ImageSearch:
 
     def __init__(self, model: Path, options: dict[str, object]) -> None:
         """`options` holds any of the `yolo` stage's keys."""
-        self._options, self._warn_above = validated(Options, options), MUCH_SHRUNK
-        self._detector = Detector(model, self._options)
+        self._options, self._warn_above = validated(YoloOptions, options), MUCH_SHRUNK
+        self._detector = YoloDetector(model, self._options)
         if trained_on := self._detector.model.card.trained_on:
             log.info("%s was trained on %s", model.name, trained_on)
 

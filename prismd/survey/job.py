@@ -16,7 +16,7 @@ from prismd.formats.cube import Cube, is_tiff, open_cube
 from prismd.formats.line_times import times_beside
 from prismd.formats.navigation import log_beside, read_log
 from prismd.formats.spectrum import Spectrum, read_spectrum
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.settings import Model, read_toml, validated
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ Table = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    options: Options
+    options: SpectralOptions
     spectra: Sequence[Spectrum] = ()
     rejects: Sequence[Spectrum] = ()
     calibrate: "Calibrate | None" = None
@@ -61,12 +61,14 @@ class Job:
     def geometry(self, cube: Cube) -> "Geometry | None":
         if cube.grid or not self.georeference or not cube.path:
             return cube.grid
-        from prismd.pipeline.geo.camera import Camera
+        from prismd.pipeline.geo.camera import CameraModel
         from prismd.pipeline.geo.swath import Swath
 
         if not (log := self.georeference.log or log_beside(cube.path)):
             raise InputError("found no imu_gps.txt, .lcf or .nav beside it; name a log with --nav")
-        return Swath(cube, Camera(self.georeference), read_log(log, self.georeference.log_angles))
+        return Swath(
+            cube, CameraModel(self.georeference), read_log(log, self.georeference.log_angles)
+        )
 
     def fingerprint(self, path: Path) -> str:
         """Changes with anything that a file's results depend on, the program included."""
@@ -97,7 +99,7 @@ def load_job(
 
         stage = validated(Spectral, tables["spectral"], config)
         targets, rejects = targets or stage.targets, rejects or stage.reject
-        stated = stage.model_dump(include=set(Options.model_fields), exclude_unset=True)
+        stated = stage.model_dump(include=set(SpectralOptions.model_fields), exclude_unset=True)
     calibrating = placing = None
     if calibrate or "calibrate" in tables:
         from prismd.pipeline.calibration.stage import Calibrate
@@ -112,7 +114,9 @@ def load_job(
 
         placing = _changed(Georeference, tables.get("georeference"), georeference, config)
     spectra, confusers = ([read_spectrum(p) for p in paths or ()] for paths in (targets, rejects))
-    options = validated(Options, stated | spectral).for_targets(len(spectra), len(confusers))
+    options = validated(SpectralOptions, stated | spectral).for_targets(
+        len(spectra), len(confusers)
+    )
     if review != 0 and not options.review_rate:
         rate = max(REVIEW_RATE, 4 * NormalDist().cdf(-options.sigmas))
         options = options.model_copy(update={"review_rate": rate})

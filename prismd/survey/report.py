@@ -15,13 +15,13 @@ from prismd.pipeline.compute.workers import in_parallel
 from prismd.render.false_colour import false_colour
 from prismd.survey import pictures
 from prismd.survey.candidates import Candidate
-from prismd.survey.chance import FILLS, Curve
+from prismd.survey.chance import FILLS, ChanceCurve
 from prismd.survey.files import File
 from prismd.survey.findings import QUICKLOOK, Findings, is_review, read_scores
 from prismd.survey.survey import Survey
 
 if TYPE_CHECKING:
-    from prismd.survey.ground import Ground
+    from prismd.survey.maps import SurveyMap
 
 MAX_PICTURED = 1_000
 """For each tier. The tables and maps hold every candidate."""
@@ -102,7 +102,7 @@ def _fill_x(fill: float) -> float:
     return float(PLOT[0] * (1 + math.log10(fill) / 2))
 
 
-def _curve(curve: Curve) -> Context:
+def _curve(curve: ChanceCurve) -> Context:
     x = [_fill_x(fill) for fill in FILLS]
     detected, reviewed = (
         _line(np.c_[x, (1 - np.array(shares)) * PLOT[1]])
@@ -111,7 +111,7 @@ def _curve(curve: Curve) -> Context:
     return {"curve": curve, "detected": detected, "reviewed": reviewed}
 
 
-def _map(ground: "Ground", candidates: list[Candidate]) -> Context:
+def _map(ground: "SurveyMap", candidates: list[Candidate]) -> Context:
     mosaic = ground.overview()
     view = _view(mosaic.values, "")
     missed = ground.missed(mosaic, view["zoom"])

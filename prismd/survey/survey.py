@@ -21,9 +21,9 @@ class Survey:
     ) -> None:
         self.job, self.files, self.failed, self.ground = job, done, failed, None
         if located := {file: found for file, found in done.items() if found.pixel_m}:
-            from prismd.survey.ground import Ground
+            from prismd.survey.maps import SurveyMap
 
-            self.ground = Ground(job, located, area)
+            self.ground = SurveyMap(job, located, area)
         pixels = sum(found.examined_pixels for found in done.values())
         usual = min(max(pixels // PIXELS_PER_REVIEW, LEAST_REVIEW), MAX_REVIEW)
         sightings = [

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from prismd.messages import Array, Detection, Frame, Scores
 from prismd.render import panels as pictures
 from prismd.render.false_colour import colour_bands
-from prismd.render.panels import Panel
+from prismd.render.panels import ImagePanel
 
 WATERFALL_LINES = 700
 RECENT_BYTES = 24 << 20
@@ -24,10 +24,10 @@ MARGIN = 16
 
 
 @dataclass(frozen=True)
-class Picture:
+class PanelRow:
     extent: tuple[int, int, int, int]
     """The x, y, width and height that each panel covers, in the units of a detection's box."""
-    panels: list[Panel]
+    panels: list[ImagePanel]
     saturated: float | None = None
     """The share of the latest raw frame's values."""
     frame: int | None = None
@@ -40,10 +40,10 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class DetectionView:
     """What a detection looked like."""
 
-    crop: Callable[[], Picture]
+    crop: Callable[[], PanelRow]
     spectrum: dict[str, Any] = field(default_factory=dict)
     values: dict[str, float] = field(default_factory=dict)
     """Of each named plane, at the detection's strongest point."""
@@ -76,7 +76,7 @@ class Waterfall:
         elif watched and message.data.shape[:2] == (1, self.shape[0]):
             self._scores.append((message.seq, message.data[0]))
 
-    def picture(self) -> Picture:
+    def picture(self) -> PanelRow:
         recent, colours, scores = list(self._recent), list(self._colours), list(self._scores)
         if not colours or colours[-1][0] < recent[0].seq:  # the viewer has only just come
             colours = [(frame.seq, frame.data[:, self._bands]) for frame in recent]
@@ -91,7 +91,7 @@ class Waterfall:
             best[: max(scores[0][0] - top, 0)] = -np.inf
             step = -(-self.shape[0] // pictures.MAX_SIDE)
             panels.append(pictures.score_panel(pictures.brightest(best, step)))
-        return Picture((0, top, self.shape[0], lines), panels, _saturated(recent[-1]))
+        return PanelRow((0, top, self.shape[0], lines), panels, _saturated(recent[-1]))
 
     def forget_rows(self) -> None:
         self._colours.clear()
@@ -104,7 +104,7 @@ class Waterfall:
             rows[[y for y, _ in shown]] = [row for _, row in shown]
         return rows
 
-    def evidence(self, detection: Detection) -> Evidence | None:
+    def evidence(self, detection: Detection) -> DetectionView | None:
         x0, y0, x1, y1 = detection.box
         columns = _window(x0, x1, self.shape[0])
         frames = [frame for frame in self._recent if y0 - MARGIN <= frame.seq < y1 + MARGIN]
@@ -124,11 +124,11 @@ class Waterfall:
                     "around": values[[0, -1]].mean(0),
                 }
 
-        def crop() -> Picture:
+        def crop() -> PanelRow:
             rows = self._rows(noted, top, lines)
-            return Picture(extent, [pictures.ground_panel(rows, 0)])
+            return PanelRow(extent, [pictures.ground_panel(rows, 0)])
 
-        return Evidence(crop, spectrum)
+        return DetectionView(crop, spectrum)
 
 
 class Still:
@@ -146,7 +146,7 @@ class Still:
         if message.sensor.layout == "planes" or self._frame.sensor.layout != "planes":
             self._frame = message
 
-    def picture(self) -> Picture:
+    def picture(self) -> PanelRow:
         frame, scores = self._frame, self._scores
         rows, columns = frame.data.shape[-2:]
         panels = pictures.frame_panels(frame)
@@ -155,12 +155,12 @@ class Still:
             panels.append(
                 pictures.score_panel(pictures.brightest(np.fmax.reduce(scores.data, 2), step))
             )
-        return Picture((0, 0, columns, rows), panels, _saturated(self._raw), frame.seq)
+        return PanelRow((0, 0, columns, rows), panels, _saturated(self._raw), frame.seq)
 
     def forget_rows(self) -> None:
         """An image keeps nothing for its viewers."""
 
-    def evidence(self, detection: Detection) -> Evidence | None:
+    def evidence(self, detection: Detection) -> DetectionView | None:
         frame = self._frame
         x0, y0, x1, y1 = detection.box
         rows, columns = (
@@ -173,7 +173,7 @@ class Still:
         step = (max(part.shape[-2:]) // 100) | 1  # odd, which keeps a mosaic's pattern
         small = replace(frame, data=part[..., ::step, ::step].copy())
         point = np.atleast_1d(frame.data[..., int(detection.y), int(detection.x)]).tolist()
-        return Evidence(
-            lambda: Picture(extent, pictures.frame_panels(small, close_up=True)),
+        return DetectionView(
+            lambda: PanelRow(extent, pictures.frame_panels(small, close_up=True)),
             values=dict(zip(frame.sensor.planes, point, strict=False)),
         )

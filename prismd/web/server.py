@@ -18,7 +18,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from prismd import wire
 from prismd.errors import InputError, explain
-from prismd.web.settings import View
+from prismd.web.settings import LiveView
 from prismd.web.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -43,14 +43,14 @@ HEADERS = {
 
 
 @contextmanager
-def live_view(settings: View, status: Callable[[], dict[str, Any]]) -> Iterator[Watcher | None]:
+def live_view(settings: LiveView, status: Callable[[], dict[str, Any]]) -> Iterator[Watcher | None]:
     """Serve the view, and give the sink that feeds it; None if the default port is taken."""
     watcher, address = Watcher(status), f"http://{settings.host}:{settings.port}"
     try:
         server = _Server(settings, watcher)
     except OSError as error:
         problem = f"cannot serve the live view on {address}: {explain(error)}"
-        if settings != View():
+        if settings != LiveView():
             raise InputError(problem) from None
         log.warning("%s; running without it", problem)
         yield None
@@ -82,12 +82,12 @@ def _private(path: str, flags: int) -> int:
 
 
 class _Server(ThreadingHTTPServer):
-    def __init__(self, settings: View, watcher: Watcher) -> None:
+    def __init__(self, settings: LiveView, watcher: Watcher) -> None:
         self.watcher = watcher
         self.token = _token(settings.token_file) if settings.token_file else None
         self.names = {"localhost", "127.0.0.1", "[::1]", *map(str.lower, settings.names)}
         self._places = BoundedSemaphore(MAX_CONNECTIONS)
-        super().__init__((str(settings.host), settings.port), _Request)
+        super().__init__((str(settings.host), settings.port), _Handler)
 
     def server_bind(self) -> None:
         TCPServer.server_bind(self)  # HTTPServer's own looks up a name, which stalls without DNS
@@ -103,7 +103,7 @@ class _Server(ThreadingHTTPServer):
             self._places.release()
 
 
-class _Request(BaseHTTPRequestHandler):
+class _Handler(BaseHTTPRequestHandler):
     """Answers GET alone."""
 
     server: _Server

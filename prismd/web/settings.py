@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from prismd.settings import ConfigPath, Settings
 
 
-class View(Settings):
+class LiveView(Settings):
     """The live view in a browser."""
 
     enabled: bool = True

@@ -13,7 +13,7 @@ import msgspec
 
 from prismd import wire
 from prismd.messages import Detection, Frame, Gap, Message, Pose, Scores, State
-from prismd.web.screens import Evidence, Picture, Still, Waterfall
+from prismd.web.screens import DetectionView, PanelRow, Still, Waterfall
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +41,10 @@ class Watcher:
         self._events: deque[tuple[int, msgspec.Raw]] = deque(maxlen=MAX_EVENTS)
         """Numbered detections, gaps and positions, so that a viewer gets each only once."""
         self._count = self._last_pose_ns = 0
-        self._evidence: OrderedDict[str, tuple[Detection, Evidence]] = OrderedDict()
+        self._evidence: OrderedDict[str, tuple[Detection, DetectionView]] = OrderedDict()
         """The latest sighting of each object."""
         self._watched_until = self._crops_until = self._next_drawing = 0.0
-        self._pictures: dict[str, Picture] = {}
+        self._pictures: dict[str, PanelRow] = {}
         self._drawing, self._failed = Lock(), False
 
     def write(self, message: Message) -> None:
@@ -121,7 +121,7 @@ class Watcher:
             "age_s": {name: now - at for name, at in self._seen_at.copy().items()},
         }
 
-    def _draw(self) -> dict[str, Picture]:
+    def _draw(self) -> dict[str, PanelRow]:
         with self._drawing:
             if time.monotonic() >= self._next_drawing:
                 start = time.thread_time()

@@ -36,13 +36,13 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Truth:
+class TrueBox:
     label: str
     box: tuple[float, float, float, float]
     """In the 808 nm camera's pixels."""
 
 
-class Block:
+class AcquisitionBlock:
     """What a pulse shows depends on the block's arguments and the pulse's number alone."""
 
     def __init__(self, seed: int, range_m: float, size_px: int = 832, objects: int = 10) -> None:
@@ -99,7 +99,7 @@ class Block:
             for step, nm in enumerate(2 * returns.BANDS_NM.tolist())
         ]
 
-    def truth(self, pulse: int) -> list[Truth]:
+    def truth(self, pulse: int) -> list[TrueBox]:
         found = []
         for index, placed in enumerate(self.objects):
             echoes = [self._echo(index, band, True, pulse) for band in (0, 1)]
@@ -107,7 +107,7 @@ class Block:
             left, top, spot = echoes[band]
             left, top = (left, top) - band * self.offset(pulse)
             (x0, x1), (y0, y1) = _extent(spot.max(axis=0)), _extent(spot.max(axis=1))
-            found.append(Truth(placed.specimen.label, (left + x0, top + y0, left + x1, top + y1)))
+            found.append(TrueBox(placed.specimen.label, (left + x0, top + y0, left + x1, top + y1)))
         return found
 
     def _rng(self, *keys: int) -> np.random.Generator:

@@ -15,7 +15,7 @@ from prismd.pipeline.compute.workers import THREADS
 from prismd.pipeline.dual_band.bins import Bin, bins_at
 from prismd.pipeline.dual_band.pairing import Pairing, Pairs
 from prismd.progress import progress
-from prismd.sim.dual_band.block import BAND_RATIO, Block
+from prismd.sim.dual_band.block import BAND_RATIO, AcquisitionBlock
 from prismd.sim.dual_band.returns import LABELS, OPTICS
 from prismd.training.dual_band import labelled
 
@@ -33,13 +33,13 @@ class Split:
     objects: tuple[int, int]
     """The fewest and the most in a block."""
 
-    def block(self, within: Bin, number: int) -> Block:
+    def block(self, within: Bin, number: int) -> AcquisitionBlock:
         """At any range of the bin."""
         seed = self.first_seed + number
         rng = np.random.default_rng([seed, round(within.range_m)])
         range_m = int(rng.integers(np.ceil(within.low_m), np.ceil(within.high_m)))
         objects = int(rng.integers(*self.objects, endpoint=True))
-        return Block(seed, range_m, self.size_px, objects)
+        return AcquisitionBlock(seed, range_m, self.size_px, objects)
 
 
 TRAIN = Split("train", 1_000_000, 1, 2, 384, (2, 24))
@@ -48,13 +48,13 @@ TEST = Split("test", 3_000_000, 0.08, 5, 832, (10, 10))
 """Test images have the rig's size. The others are smaller and fuller, which trains faster."""
 
 
-def pair_of(block: Block, pulse: int, pairs: Pairs) -> Array:
+def pair_of(block: AcquisitionBlock, pulse: int, pairs: Pairs) -> Array:
     """What the stage makes of one trigger."""
     made = [each for frame in block.frames(pulse) for each in pairs.add(frame)]
     return next(each.data for each in made if isinstance(each, Frame))
 
 
-def truth_of(block: Block, pulse: int) -> Array:
+def truth_of(block: AcquisitionBlock, pulse: int) -> Array:
     rows = [(*each.box, LABELS.index(each.label)) for each in block.truth(pulse)]
     return np.reshape(rows, (-1, 5))
 

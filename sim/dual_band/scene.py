@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from prismd.messages import Array
-from prismd.sim.dual_band.block import CELL_PX, Block
+from prismd.sim.dual_band.block import CELL_PX, AcquisitionBlock
 from prismd.sim.dual_band.returns import BANDS_NM
 from prismd.sim.scene import Scene, Shot
 
@@ -27,9 +27,9 @@ class Street(Scene):
     def build(self) -> "StreetView":
         return StreetView(self)
 
-    def block(self, turn: int) -> Block:
+    def block(self, turn: int) -> AcquisitionBlock:
         range_m = self.ranges_m[turn % len(self.ranges_m)]
-        return Block(self.seed + turn, range_m, self.size_px, self.objects)
+        return AcquisitionBlock(self.seed + turn, range_m, self.size_px, self.objects)
 
 
 class StreetView:

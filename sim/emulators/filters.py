@@ -7,7 +7,7 @@ from prismd.sim.bench import Glide
 from prismd.sim.emulators.emulator import Emulator
 
 
-class VariSpec(Emulator):
+class VariSpecEmulator(Emulator):
     """It says that it is idle well before it has settled, as a real one was seen to."""
 
     command = r"[!@]|[^\r\x1b]*[\r\x1b]"
@@ -75,7 +75,7 @@ class VariSpec(Emulator):
         return echo
 
 
-class Kurios(Emulator):
+class KuriosEmulator(Emulator):
     """It powers up blacked out, so that a driver must choose a bandwidth."""
 
     SETTLE_S = 0.04

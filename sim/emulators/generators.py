@@ -64,7 +64,7 @@ class Generator(Emulator):
         return ""
 
 
-class QuantumComposers(Generator):
+class QcEmulator(Generator):
     command = r"[^\n]*\n"
 
     def __init__(self) -> None:
@@ -124,7 +124,7 @@ class QuantumComposers(Generator):
         return "ok"
 
 
-class Dg645(Generator):
+class Dg645Emulator(Generator):
     baud = 9_600
     command = r"[^\r\n;]*[\r\n;]"
 
@@ -190,7 +190,7 @@ class Dg645(Generator):
         return 0
 
 
-class Interlock(Emulator):
+class InterlockEmulator(Emulator):
     command = ".+"
 
     def answer(self, command: str) -> str:

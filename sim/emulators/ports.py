@@ -14,22 +14,22 @@ from prismd.sim.emulators.emulator import Emulator, Fault
 from prismd.sim.emulators.terminal import terminal
 
 EMULATORS = {
-    "varispec": "filters:VariSpec",
-    "kurios": "filters:Kurios",
+    "varispec": "filters:VariSpecEmulator",
+    "kurios": "filters:KuriosEmulator",
     "meadowlark": "rotators:D3050",
     "meadowlark-d5020": "rotators:D5020",
-    "ell14": "rotators:Ell14",
-    "quantum-composers": "generators:QuantumComposers",
-    "dg645": "generators:Dg645",
-    "interlock": "generators:Interlock",
+    "ell14": "rotators:Ell14Emulator",
+    "quantum-composers": "generators:QcEmulator",
+    "dg645": "generators:Dg645Emulator",
+    "interlock": "generators:InterlockEmulator",
     "benewake": "streams:Benewake",
     "text-rangefinder": "streams:TextRangefinder",
-    "nmea": "streams:Nmea",
-    "mavlink": "streams:Mavlink",
+    "nmea": "streams:NmeaEmulator",
+    "mavlink": "streams:MavlinkEmulator",
 }
 
 
-class Options(Settings):
+class PortOptions(Settings):
     baud: Literal["9600", "19200", "38400", "57600", "115200"] | None = None
     """By default, the rate at which the device leaves its factory."""
     fault: Fault | None = None
@@ -41,7 +41,7 @@ def emulator(url: str) -> Emulator:
     parts = urlsplit(url)
     if parts.netloc not in EMULATORS:
         raise InputError(f"{url}: there is no such emulator; {suggest(parts.netloc, [*EMULATORS])}")
-    options = validated(Options, dict(parse_qsl(parts.query)))
+    options = validated(PortOptions, dict(parse_qsl(parts.query)))
     device: Emulator = resolve_name(f"{__package__}.{EMULATORS[parts.netloc]}")()
     device.baud = int(options.baud or device.baud)
     device.faults = cycle([*[None] * (options.every - 1), options.fault])

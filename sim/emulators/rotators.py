@@ -47,7 +47,7 @@ class D5020(D3050):
     setter = "inv"
 
 
-class Ell14(Emulator):
+class Ell14Emulator(Emulator):
     """It holds a polariser, and knows where it is only once it has been homed."""
 
     baud = 9_600

@@ -46,12 +46,12 @@ class Vehicle(Emulator):
         return Pose(source="", time_ns=time.time_ns(), **angles, **place if self.fix else {})
 
 
-class Nmea(Vehicle):
+class NmeaEmulator(Vehicle):
     def report(self) -> str:
         return sentences(self.pose()).decode()
 
 
-class Mavlink(Vehicle):
+class MavlinkEmulator(Vehicle):
     """It sends heartbeats, and whichever other messages it was asked for."""
 
     baud = 57_600

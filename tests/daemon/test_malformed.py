@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from prismd import subscriber, wire
 from prismd.cli.shipped import FOLDER, copy_config
 from prismd.daemon.config import load_rig
-from prismd.daemon.hosting import parcels, slots
+from prismd.daemon.hosting import batches, frame_pool
 from prismd.daemon.recording.recorder import Recorder
-from prismd.daemon.stream.journal import Journal
-from prismd.daemon.stream.outlet import Outlet
+from prismd.daemon.stream.detection_log import DetectionLog
+from prismd.daemon.stream.dispatcher import OutputDispatcher
 from prismd.errors import InputError
 from prismd.messages import Frame, Message, Sensor
 from tests.daemon.rig.harness import Heard
@@ -52,8 +52,8 @@ def damaged(draw, *originals):
 @pytest.fixture
 def frame_bus():
     """The driver's socket and sender, and a function that gives the daemon's next messages."""
-    memory = slots.create()
-    ours, theirs = slots.Slots(memory), slots.Slots(memory)
+    memory = frame_pool.create()
+    ours, theirs = frame_pool.SharedFramePool(memory), frame_pool.SharedFramePool(memory)
     os.close(memory)
     with (
         zmq.Context() as context,
@@ -62,7 +62,7 @@ def frame_bus():
     ):
         pull.bind("inproc://frames")
         push.connect("inproc://frames")
-        yield push, parcels.Sender(push, theirs), lambda: [*parcels.receive(pull, ours)[1]]
+        yield push, batches.BatchSender(push, theirs), lambda: [*batches.receive(pull, ours)[1]]
 
 
 @settings(max_examples=300)
@@ -72,8 +72,8 @@ def test_a_damaged_parcel_gives_messages_or_errors(frame_bus, data):
     _, body, array = wire.encode(FRAME)
     number = st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 60)
     place = data.draw(st.just(bytes(array)) | st.none() | number | st.tuples(*[number] * 3))
-    parcel = msgspec.msgpack.encode([[(data.draw(damaged(body) | st.just(body)), place)]])
-    push.send(data.draw(damaged(parcel) | st.just(parcel)))
+    batch = msgspec.msgpack.encode([[(data.draw(damaged(body) | st.just(body)), place)]])
+    push.send(data.draw(damaged(batch) | st.just(batch)))
     for each in receive():
         assert isinstance(each, InputError | Message)
         assert not isinstance(each, Frame) or each.data.nbytes == FRAME.data.nbytes
@@ -81,8 +81,8 @@ def test_a_damaged_parcel_gives_messages_or_errors(frame_bus, data):
 
 @pytest.mark.parametrize("can_wait", [False, True])
 def test_frames_of_any_size_cross_the_bus_in_order(frame_bus, monkeypatch, can_wait):
-    monkeypatch.setattr(slots, "MAX_FRAME_BYTES", 100_000)
-    monkeypatch.setattr(parcels, "DEPTH", 99)
+    monkeypatch.setattr(frame_pool, "MAX_FRAME_BYTES", 100_000)
+    monkeypatch.setattr(batches, "DEPTH", 99)
     _, sender, receive = frame_bus
     sender.can_wait = can_wait
     sent = [np.full((rows, 100), n, "f4") for n, rows in enumerate([1, 200, 900, 1, 900, 200])]
@@ -111,8 +111,8 @@ def test_a_frame_above_the_limit_is_refused_before_it_is_copied(frame_bus):
 
 @pytest.mark.parametrize("score", [np.float32(2), np.inf, -np.inf, np.nan])
 def test_any_number_that_a_stage_gives_reaches_a_subscriber(score):
-    outlet = Outlet([heard := Heard()], Recorder())
-    outlet.deliver(detection(0, score=score, x=np.float64(3), details={"n": np.arange(2)}))
+    dispatcher = OutputDispatcher([heard := Heard()], Recorder())
+    dispatcher.deliver(detection(0, score=score, x=np.float64(3), details={"n": np.arange(2)}))
     received = wire.decode(wire.encode(heard[0]))
     assert (received.x, received.details) == (3, {"n": [0, 1]})
     assert np.sign(received.score) == np.nan_to_num(np.sign(score))
@@ -146,7 +146,7 @@ def test_a_damaged_log_opens_and_takes_the_next_detection(tmp_path_factory, text
     folder = tmp_path_factory.mktemp("log")
     (folder / "detections-0-0.jsonl").write_bytes(text)
     (folder / "mark.json").write_bytes(mark)
-    with closing(Journal(folder)) as log:
+    with closing(DetectionLog(folder)) as log:
         start, new = log.position, detection(log.seq)
         log.append(new, wire.to_json(new))
         assert log.page(start)[0] == [wire.to_json(new)]

@@ -182,12 +182,12 @@ def test_the_command_measures_the_retarder(tmp_path):
         rotator = {{ channel = 1, calibration = "{CALIBRATION}" }}
         retarder = {{ channel = 2 }}
     """)
-    calibrate_lc.command(config, calibrate_lc.Cell.retarder, out, points=50)
+    calibrate_lc.command(config, "retarder", out, points=50)
     for volts in 1.5, 2.5, 4, 9:
         measured = Retardance.read(out).waves(550, volts)
         assert measured == pytest.approx(cell_waves(volts, 550), abs=0.005)
     with pytest.raises(InputError, match="a new file"):
-        calibrate_lc.command(config, calibrate_lc.Cell.retarder, out)
+        calibrate_lc.command(config, "retarder", out)
 
 
 CELL = b"wavelength_nm,volts,retardance_nm\n500,1,900\n500,9,100\n600,1,880\n600,9,90\n"

@@ -8,9 +8,9 @@ from pyproj import Geod
 
 from prismd.errors import InputError
 from prismd.formats.grid import Grid
-from prismd.formats.navigation import Log
+from prismd.formats.navigation import NavLog
 from prismd.messages import Detection, Frame, Idle, Pose, Sensor, State
-from prismd.pipeline.geo.camera import Camera, CameraOptions
+from prismd.pipeline.geo.camera import CameraModel, CameraOptions
 from prismd.pipeline.geo.coverage import combine, outline
 from prismd.pipeline.geo.mosaic import Mosaic
 from prismd.pipeline.geo.stage import Georeference
@@ -36,8 +36,10 @@ def east_north(lon, lat):
 
 
 def cast(poses, seconds=0.5, right_px=0.0, **options):
-    camera = Camera(CameraOptions(**options if "dem" in options else {"ground_m": 200} | options))
-    return camera.cast(Track(Log.of(poses)), np.array([seconds]), np.array([right_px]), 1000)
+    camera = CameraModel(
+        CameraOptions(**options if "dem" in options else {"ground_m": 200} | options)
+    )
+    return camera.cast(Track(NavLog.of(poses)), np.array([seconds]), np.array([right_px]), 1000)
 
 
 @pytest.mark.parametrize(

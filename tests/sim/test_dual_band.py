@@ -3,7 +3,7 @@ import pytest
 
 from prismd.pipeline.dual_band.features import FEATURES, measure
 from prismd.pipeline.dual_band.pairing import Pairs
-from prismd.sim.dual_band.block import Block
+from prismd.sim.dual_band.block import AcquisitionBlock
 from prismd.sim.dual_band.data_set import PAIRING, pair_of
 from prismd.sim.dual_band.returns import KINDS, OPTICS, transmittance
 
@@ -25,7 +25,7 @@ def differences(range_m):
     """Each class's median A905 / A808 − 1 and lg(I905 / I808)."""
     rows = {}
     for seed in range(12):
-        block = Block(seed, range_m, 256, 16)
+        block = AcquisitionBlock(seed, range_m, 256, 16)
         truth = block.truth(0)
         found = measure(pair_of(block, 0, Pairs(PAIRING)), [each.box for each in truth])[:, 1]
         for each, values in zip(truth, found, strict=True):
@@ -58,6 +58,8 @@ def test_far_returns_follow_the_range_law_and_the_defocus_ratio():
 
 
 def test_a_pulse_can_be_rendered_again_and_the_next_differs():
-    first, again, later = (Block(3, 600, 128).image(1, True, pulse) for pulse in (5, 5, 6))
+    first, again, later = (
+        AcquisitionBlock(3, 600, 128).image(1, True, pulse) for pulse in (5, 5, 6)
+    )
     assert (first == again).all()
     assert (first != later).mean() > 0.5

@@ -12,13 +12,13 @@ from prismd.errors import InputError
 from prismd.formats.yolo_dataset import label_file, open_dataset
 from prismd.messages import Detection
 from prismd.pipeline.dual_band.bins import bins_at
-from prismd.pipeline.dual_band.classifier import BinCard, Card, Classifier
+from prismd.pipeline.dual_band.classifier import BinCard, Classifier, ClassifierCard
 from prismd.pipeline.dual_band.stage import DualBand, DualBandStage
-from prismd.sim.dual_band.block import BAND_RATIO, Block
+from prismd.sim.dual_band.block import BAND_RATIO, AcquisitionBlock
 from prismd.sim.dual_band.data_set import write_data_set
 from prismd.training.dual_band import labelled
 from prismd.training.dual_band.graph import save_classifier
-from prismd.training.dual_band.search import FAMILIES, Samples, search
+from prismd.training.dual_band.search import FAMILIES, FeatureSet, search
 from prismd.training.dual_band.trainer import train
 from tests.support import prismd
 
@@ -32,7 +32,7 @@ def samples():
     features = rng.normal(0, 0.2, (90, 2, 14)).astype(np.float32)
     features[..., 1] += (classes == 2)[:, None]
     features[..., 9] += (classes == 3)[:, None]
-    return Samples(features, classes, np.arange(90) // 15)
+    return FeatureSet(features, classes, np.arange(90) // 15)
 
 
 def test_no_fold_tests_a_block_that_it_was_fitted_on():
@@ -47,7 +47,7 @@ def test_the_onnx_file_answers_as_scikit_learn_does(family, tmp_path):
     given = samples()
     fitted = search(given, np.arange(4) == 0, [family], seconds=0)
     bins = tuple(BinCard(range_m=at, low_m=at, high_m=at + 1) for at in (1, 2))
-    card = Card(labels=tuple("abcd"), cat_eye=("a",), bins=bins, trained_on="")
+    card = ClassifierCard(labels=tuple("abcd"), cat_eye=("a",), bins=bins, trained_on="")
     save_classifier(tmp_path / "model.onnx", card, [None, fitted])
     ours = Classifier(tmp_path / "model.onnx").probabilities(given.features, bins[1])
     assert ours == pytest.approx(fitted.probabilities(given.features, 4), abs=1e-4)
@@ -80,7 +80,7 @@ def test_a_trained_classifier_works_in_its_bin_and_says_where_it_has_no_model(pa
     for part in "predicted by column", "telescope-50mm", "990): no model":
         assert part in report
 
-    block, found = Block(0, 400, 384), {}
+    block, found = AcquisitionBlock(0, 400, 384), {}
     for range_m in 400, 900:
         stage = DualBandStage(DualBand(band_ratio=BAND_RATIO, classifier=out, range_m=range_m))
         made = [each for frame in block.frames(0) for each in stage.process(frame)]

@@ -11,14 +11,14 @@ from prismd.errors import InputError
 from prismd.messages import Detection, Frame, Gap, Sensor
 from prismd.settings import validated
 from prismd.web.server import live_view
-from prismd.web.settings import View
+from prismd.web.settings import LiveView
 from prismd.web.watcher import Watcher
 from tests.support import free_port
 
 
 @pytest.fixture
 def port():
-    with live_view(settings := View(port=free_port()), dict):
+    with live_view(settings := LiveView(port=free_port()), dict):
         yield settings.port
 
 
@@ -65,12 +65,12 @@ def test_a_stalled_viewer_holds_up_no_other(port):
 
 def test_serving_other_hosts_needs_a_token():
     with pytest.raises(InputError, match="token_file"):
-        validated(View, {"host": "0.0.0.0"})
+        validated(LiveView, {"host": "0.0.0.0"})
 
 
 def test_another_host_must_give_the_token(tmp_path, monkeypatch):
-    monkeypatch.setattr("prismd.web.server._Request._is_local", lambda _: False)
-    settings = View(port=free_port(), token_file=tmp_path / "token")
+    monkeypatch.setattr("prismd.web.server._Handler._is_local", lambda _: False)
+    settings = LiveView(port=free_port(), token_file=tmp_path / "token")
     with live_view(settings, dict):
         token = settings.token_file.read_text()
         assert settings.token_file.stat().st_mode & 0o077 == 0
@@ -81,7 +81,7 @@ def test_another_host_must_give_the_token(tmp_path, monkeypatch):
 
 
 def test_a_chosen_port_that_is_taken_is_an_error(port):
-    with pytest.raises(InputError, match=str(port)), live_view(View(port=port), dict):
+    with pytest.raises(InputError, match=str(port)), live_view(LiveView(port=port), dict):
         pass
 
 

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from prismd.formats.cube import Lines
 from prismd.messages import Array
-from prismd.pipeline.spectral.background import Ground
-from prismd.pipeline.spectral.method import Scene
+from prismd.pipeline.spectral.background import BackgroundStats
+from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods.neighbours import Steps, Window
-from prismd.pipeline.spectral.methods.recursive import Recursive
-from prismd.pipeline.spectral.pixels import Block
+from prismd.pipeline.spectral.methods.recursive import RecursiveBackground
+from prismd.pipeline.spectral.pixels import PixelBlock
 from prismd.pipeline.spectral.scored import NOBODY, Scored
 from prismd.pipeline.spectral.whole import Blocks, each_stretch, learn_enough, learn_ground
 
@@ -28,7 +28,7 @@ false alarms; learning much of it would hide it."""
 CLEANING_PASSES = 3
 WIDE = 400
 """Of lines with so many samples, every second one is enough to learn from."""
-STRANGE = 3.0
+RX_OUTLIER_RATIO = 3.0
 """A pixel is strange if its RX is this many times the usual."""
 CHANGING, NEW = 0.05, 1 / 3
 """The share of a line that is strange where the ground is changing, and where it is new."""
@@ -42,7 +42,7 @@ class Filters(Protocol):
     @property
     def planes(self) -> int: ...
 
-    def measure(self, block: Block) -> tuple[Array, float, float]:
+    def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
         """float32 (planes, width), and how many pixels are suspects, and how many strange.
 
         Suspects look like a target. Where there are any, the last plane is 1 for them.
@@ -53,22 +53,22 @@ class Filters(Protocol):
 
 
 @dataclass(frozen=True)
-class Recipe:
-    fit: Callable[[Scene, Ground], Filters]
+class LocalMethod:
+    fit: Callable[[SpectralScene, BackgroundStats], Filters]
     steps: Steps
     to_sigmas: Callable[[Array], Array]
     least_evidence: Callable[[float], float]
     """The inverse of `to_sigmas`."""
 
 
-class Adaptive:
-    def __init__(self, recipe: Recipe, scene: Scene) -> None:
+class LocalDetector:
+    def __init__(self, recipe: LocalMethod, scene: SpectralScene) -> None:
         self._recipe = recipe
         ground, filters = _learn(recipe, scene)
         self._adopt(scene, filters)
         if scene.memory_lines:
             stride = 2 if scene.data.shape[1] >= WIDE else 1
-            self._recursive = Recursive(scene, ground, recipe.fit, filters, stride)
+            self._recursive = RecursiveBackground(scene, ground, recipe.fit, filters, stride)
             self._allowance = 0.0
             self._held: list[Array] = []
 
@@ -81,36 +81,36 @@ class Adaptive:
         for planes in each_stretch(data, basis, "scoring", measure, self._filters.planes):
             count = planes.shape[1] // samples
             window = window or self._window(samples, count, lines)
-            yield from self._judge(window.push(planes, count))
+            yield from self._threshold(window.push(planes, count))
         if window:
-            yield from self._judge(window.flush())
+            yield from self._threshold(window.flush())
 
     def push(self, line: Array) -> Iterable[Scored]:
         block = self._recursive.load(line)
         self._follow()
-        planes, suspects, strange = self._filters.measure(block)
+        planes, suspects, outliers = self._filters.measure(block)
         earned = SUSPECT_SHARE * block.count
         self._allowance = min(self._allowance + earned, 100 * earned)
         left_out = NOBODY if suspects <= self._allowance else planes[-1].nonzero()[0]
         self._allowance -= suspects - len(left_out)
         valid = block.valid_count
-        self._recursive.learn(line, left_out, strange > CHANGING * valid)
-        if not self._held and strange <= NEW * valid:
-            return self._judge(self._streaming.push(planes, 1))
+        self._recursive.learn(line, left_out, outliers > CHANGING * valid)
+        if not self._held and outliers <= NEW * valid:
+            return self._threshold(self._streaming.push(planes, 1))
         self._held.append(line)
         return self._catch_up() if len(self._held) == NEW_LINES else ()
 
     def flush(self) -> Iterable[Scored]:
-        return [*self._catch_up(), *self._judge(self._streaming.flush())]
+        return [*self._catch_up(), *self._threshold(self._streaming.flush())]
 
-    def aim(self, scene: Scene) -> None:
+    def set_targets(self, scene: SpectralScene) -> None:
         self._recursive.refit(scene)
         self._adopt(scene, self._recursive.filters)
 
     def close(self) -> None:
         self._recursive.close()
 
-    def _adopt(self, scene: Scene, filters: Filters) -> None:
+    def _adopt(self, scene: SpectralScene, filters: Filters) -> None:
         self._scene, self.labels, self._filters = scene, scene.labels, filters
         self._least = self._recipe.least_evidence(scene.options.least_sigmas)
         if scene.memory_lines:
@@ -131,9 +131,11 @@ class Adaptive:
             self._recursive.refit(self._scene)
             self._follow()
         planes = (self._filters.measure(self._recursive.block.fill(line))[0] for line in lines)
-        return [found for each in planes for found in self._judge(self._streaming.push(each, 1))]
+        return [
+            found for each in planes for found in self._threshold(self._streaming.push(each, 1))
+        ]
 
-    def _judge(self, planes: Array | None) -> Iterable[Scored]:
+    def _threshold(self, planes: Array | None) -> Iterable[Scored]:
         if planes is None:
             return ()
         count = len(self.labels)
@@ -143,14 +145,14 @@ class Adaptive:
         return (found,)
 
 
-def _learn(recipe: Recipe, scene: Scene) -> tuple[Ground, Filters]:
+def _learn(recipe: LocalMethod, scene: SpectralScene) -> tuple[BackgroundStats, Filters]:
     ground, data = learn_enough(scene.data, scene.basis, LEARNT_PIXELS, local=True)
     everything, filters = ground.sums, recipe.fit(scene, ground)
 
     def count(blocks: Blocks) -> float:
         return sum(filters.measure(block)[1] for block in blocks)
 
-    def clean(block: Block) -> None:
+    def clean(block: PixelBlock) -> None:
         block.leave_out(np.flatnonzero(filters.measure(block)[0][-1]))
 
     for _ in range(CLEANING_PASSES if len(scene.targets) else 0):

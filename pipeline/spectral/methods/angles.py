@@ -19,15 +19,15 @@ from prismd.pipeline.compute.simd import (
     load,
     prefetch,
     read,
+    reduce_sum,
     splat,
     store,
-    total,
 )
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.spectral.bands import HUGE, limits
-from prismd.pipeline.spectral.methods.classical import Classical
-from prismd.pipeline.spectral.pixels import DIRECT, Basis, Block
+from prismd.pipeline.spectral.methods.classical import ClassicalFilters
+from prismd.pipeline.spectral.pixels import DIRECT, Basis, PixelBlock
 from prismd.pipeline.spectral.scored import Scored
 from prismd.progress import progress
 
@@ -36,7 +36,9 @@ MOST_COSINE = 0.9999
 """In float32, a greater one does not resolve its angle."""
 
 
-def scan_angles(data: Lines, basis: Basis, targets: Array, usual: Classical) -> Iterator[Scored]:
+def scan_angles(
+    data: Lines, basis: Basis, targets: Array, usual: ClassicalFilters
+) -> Iterator[Scored]:
     (lines, samples, bands), (sieve, least) = data.shape, usual.sieve
     step = max(STRETCH_VALUES // (samples * (bands + 5 * len(targets))), 1)
     limit = np.array(limits(basis.sensor), np.float32)
@@ -60,7 +62,7 @@ def scan_angles(data: Lines, basis: Basis, targets: Array, usual: Classical) -> 
         plain &= sums[-1] < HUGE**2 / 2
         if not len(doubtful := np.flatnonzero(~plain)):
             return Scored(scores)
-        found = usual.score(Block.of(basis, stored[np.divmod(doubtful, samples)]))
+        found = usual.score(PixelBlock.of(basis, stored[np.divmod(doubtful, samples)]))
         scores[:, doubtful] = found.scores
         return Scored(scores, doubtful[found.hits], found.hit_planes, found.sigmas)
 
@@ -91,7 +93,11 @@ def _sums(
                     x = if_less(0, read(filters, count, k), _checked(x, ceiling, ignore), 0)
                     a, b = fma(read(filters, f, k), x, a), fma(read(filters, f + 1, k), x, b)
                     energy = fma(x, x, energy)
-                sums[f, s], sums[f + 1, s], sums[count, s] = total(a), total(b), total(energy)
+                sums[f, s], sums[f + 1, s], sums[count, s] = (
+                    reduce_sum(a),
+                    reduce_sum(b),
+                    reduce_sum(energy),
+                )
             for top in range(0, 0 if along else len(used), 8):
                 for s in range(0, width, LANES):
                     a, b, energy = load(sums, f, s), load(sums, f + 1, s), load(sums, count, s)

@@ -14,7 +14,7 @@ from prismd.formats.cube import Lines
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.spectral.pixels import Basis, Block
+from prismd.pipeline.spectral.pixels import Basis, PixelBlock
 from prismd.pipeline.spectral.whole import each_stretch, learn_ground
 
 SUPPRESSION = 200
@@ -30,20 +30,20 @@ class Cascade:
     """A filter for each layer. Each gives 1 for the target."""
 
     weights: Array
-    """(layers, rows), for `Block.project`."""
+    """(layers, rows), for `PixelBlock.project`."""
     sigmoid: bool
     """Whether a layer scales the pixel as E-CEM does, or as hCEM does."""
 
-    def __call__(self, block: Block) -> Array:
+    def __call__(self, block: PixelBlock) -> Array:
         """(pixels,): the last layer's output."""
         outputs = np.ascontiguousarray(block.project(self.weights))
         return np.asarray(outputs[-1] * _scales(outputs[:-1], self.sigmoid))
 
-    def gains(self, block: Block) -> Array:
+    def gains(self, block: PixelBlock) -> Array:
         """(pixels,): how much of each is left after every layer."""
         return _scales(np.ascontiguousarray(block.project(self.weights)), self.sigmoid)
 
-    def scale(self, block: Block) -> None:
+    def scale(self, block: PixelBlock) -> None:
         block.data[:, : block.count] *= self.gains(block)
 
 
@@ -77,7 +77,7 @@ def _sift(block: Array, scales: Array, into: Array, start: int) -> None:
             out[s] = row[kept[s]] * gains[s]
 
 
-class Ground:
+class Correlation:
     """The data, and its correlation matrix as a cascade leaves it."""
 
     def __init__(self, data: Lines, basis: Basis, peak: float, rejects: Array) -> None:
@@ -105,9 +105,9 @@ class Ground:
 class Survivors:
     """What hCEM's layers leave. Each zeroes about half of the pixels, so the rest soon fit."""
 
-    def __init__(self, ground: Ground) -> None:
+    def __init__(self, ground: Correlation) -> None:
         self._ground, self._count = ground, ground.sums[0, 0]
-        self._kept: list[list[Block]] = []
+        self._kept: list[list[PixelBlock]] = []
 
     def after(self, filters: list[Array]) -> Array:
         """Their correlation matrix. Each call adds one filter."""
@@ -115,7 +115,7 @@ class Survivors:
         cascade = ground.cascade(filters[-1:] if self._kept else filters)
         keeping = self._count * basis.rows <= KEPT_VALUES
 
-        def work(blocks: Iterable[Block]) -> tuple[Array, list[Block]]:
+        def work(blocks: Iterable[PixelBlock]) -> tuple[Array, list[PixelBlock]]:
             sums, left = basis.empty_sums(), _sifted(blocks, cascade)
             for block in left:
                 block.add_to(sums)
@@ -131,14 +131,14 @@ class Survivors:
         return ground.correlation_of(sums)
 
 
-def _sifted(blocks: Iterable[Block], cascade: Cascade) -> list[Block]:
+def _sifted(blocks: Iterable[PixelBlock], cascade: Cascade) -> list[PixelBlock]:
     """The pixels that are left, packed into new blocks."""
-    left: list[Block] = []
+    left: list[PixelBlock] = []
     for block in blocks:
         gains = cascade.gains(block)
         if count := int(np.count_nonzero(gains)):
             if not left or left[-1].count + count > KEPT_BLOCK:
-                left.append(Block(block.basis, max(count, KEPT_BLOCK)))
+                left.append(PixelBlock(block.basis, max(count, KEPT_BLOCK)))
             _sift(block.data, gains, left[-1].data, left[-1].count)
             left[-1].resize(left[-1].count + count)
     return left

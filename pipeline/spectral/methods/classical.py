@@ -12,23 +12,27 @@ import numpy as np
 from msgspec.structs import replace
 
 from prismd.messages import Array
-from prismd.pipeline.compute.simd import LANES, if_less, larger, load, store, total
+from prismd.pipeline.compute.simd import LANES, if_less, load, maximum, reduce_sum, store
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.spectral.background import Background, quantile
 from prismd.pipeline.spectral.kernels import COLUMN_STEP, project, squared_lengths
-from prismd.pipeline.spectral.options import Options
-from prismd.pipeline.spectral.pixels import Block
+from prismd.pipeline.spectral.options import SpectralOptions
+from prismd.pipeline.spectral.pixels import PixelBlock
 from prismd.pipeline.spectral.scored import NOBODY, Scored
 
 FLOOD = 0.05
 """What fills more of a line than this is new ground."""
 
 
-class Classical:
+class ClassicalFilters:
     """The filters and thresholds for one state of the background."""
 
     def __init__(
-        self, background: Background, targets: Array, options: Options, sample: Block | None = None
+        self,
+        background: Background,
+        targets: Array,
+        options: SpectralOptions,
+        sample: PixelBlock | None = None,
     ) -> None:
         """`targets` is (targets, bands) in stored units. `sample` shows RX its usual values."""
         basis, mean, count = background.basis, background.mean, len(targets)
@@ -58,7 +62,7 @@ class Classical:
             self._directions = np.ascontiguousarray(targets / lengths, np.float32)
         self._rows = np.array([row for method in methods for row in _rows(method, count)])
 
-    def score(self, block: Block) -> Scored:
+    def score(self, block: PixelBlock) -> Scored:
         count, options = self._numbers.shape[1], self._options
         planes = np.empty((5 * count + 1, block.width), np.float32)
         likely = _score(block.data, self._weights, self._whiten, self._numbers, *self._how, planes)
@@ -128,14 +132,14 @@ def _score(
         likely = 0.0
         for t in range(count):
             for s in left, left + LANES:
-                likely += total(if_less(limit[t], load(planes, lead + t, s), 1, 0))
+                likely += reduce_sum(if_less(limit[t], load(planes, lead + t, s), 1, 0))
                 store(sigmas, t, s, 0)
         if likely or all_rx:
             squared_lengths(block, left, left + COLUMN_STEP, whiten, rx)
             for t in range(count):
                 for s in left, left + LANES:
                     mf = load(planes, t, s)
-                    store(ace, t, s, mf * abs(mf) * energy[t] / larger(1e-20, load(rx, 0, s)))
+                    store(ace, t, s, mf * abs(mf) * energy[t] / maximum(1e-20, load(rx, 0, s)))
         for t in range(count if likely else 0):
             found = True
             for s in range(left, left + COLUMN_STEP):

@@ -17,19 +17,19 @@ from prismd.pipeline.compute.simd import (
     Vector,
     if_less,
     inlined,
-    larger,
     load,
-    root,
-    smaller,
+    maximum,
+    minimum,
+    reduce_sum,
     splat,
+    sqrt,
     store,
-    total,
 )
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.spectral.background import Ground, usual_rx, usual_step
+from prismd.pipeline.spectral.background import BackgroundStats, median_rx, robust_sigma
 from prismd.pipeline.spectral.kernels import project, squared_lengths
-from prismd.pipeline.spectral.method import Scene
-from prismd.pipeline.spectral.methods.adaptive import STRANGE, Adaptive, Recipe
+from prismd.pipeline.spectral.method import SpectralScene
+from prismd.pipeline.spectral.methods.adaptive import RX_OUTLIER_RATIO, LocalDetector, LocalMethod
 from prismd.pipeline.spectral.methods.neighbours import (
     ALONG,
     RADIUS,
@@ -41,7 +41,7 @@ from prismd.pipeline.spectral.methods.neighbours import (
     nearest_on_ring,
     rows_of,
 )
-from prismd.pipeline.spectral.pixels import Block
+from prismd.pipeline.spectral.pixels import PixelBlock
 
 OUTLINE_BINS, COMPONENTS = 30, 10
 WIDE_RADIUS, FAR_RADIUS = 20, 64
@@ -73,25 +73,25 @@ the pixel's own score; and the most evidence that it can be."""
 
 
 class Contrast:
-    def __init__(self, scene: Scene, ground: Ground) -> None:
+    def __init__(self, scene: SpectralScene, ground: BackgroundStats) -> None:
         basis, count = ground.basis, COMPONENTS + 2 * len(scene.rejects)
-        background = ground.expecting(scene.rejects, SHADOW, SHADOW)
+        background = ground.regularised(scene.rejects, SHADOW, SHADOW)
         averages, variances, axes = background.outline(max(OUTLINE_BINS, 2 * count))
         variances, axes = variances[-count:], axes[-count:]
         axes /= np.sqrt(variances + (axes @ averages) ** 2 @ background.loading)[:, None]
         # Only differences between pixels count, so the origin is one that never changes.
-        steps = usual_step(ground.sample, basis.weights(axes @ averages, basis.centre))
+        steps = robust_sigma(ground.sample, basis.weights(axes @ averages, basis.centre))
         usual = max(math.hypot(*steps), 1e-3)
         self._axes = np.ascontiguousarray(axes * averages.max(1) / usual, np.float32)
         self._ends = np.count_nonzero(averages, 1).cumsum()
         self._whiten = basis.triangle(background.whiten, background.mean)
         freedom = background.freedom
-        strange = STRANGE * max(freedom, usual_rx(ground.sample, self._whiten))
+        strange = RX_OUTLIER_RATIO * max(freedom, median_rx(ground.sample, self._whiten))
         self._numbers = np.array([strange, 1 / freedom, (REMOTE / usual) ** 2, len(axes)], "f4")
         self._rows = FIRST + len(axes) + len(averages)
         self.planes = self._rows if scene.memory_lines else FIRST + len(axes)
 
-    def measure(self, block: Block) -> tuple[Array, float, float]:
+    def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
         """It has no suspects: what is common enough to change the background is no anomaly."""
         planes = np.empty((self._rows, block.width), np.float32)
         strange = _measure(block.data, self._ends, self._axes, self._whiten, self._numbers, planes)
@@ -124,7 +124,7 @@ def _measure(
             store(sums, run, s, run_sum)
             start = end
     project(sums, width, axes, planes[FIRST:])
-    return float(total(strange))
+    return float(reduce_sum(strange))
 
 
 @kernel
@@ -140,26 +140,26 @@ def _from_rings(span: Span, planes: Array, work: Array) -> None:
         for x in range(0, span.samples, LANES):
             # With few bands, chance makes both RX and the nearest neighbour vary widely.
             coarseness = load(own, COARSENESS, x)
-            spread = root(2 * coarseness)
-            usual = larger(larger(0.1, load(level, 0, x)), smaller(1, 2 * spread))
-            faint = FAINT_WEIGHT * larger(0, load(own, RX, x) / usual - 1 - 4 * spread)
+            spread = sqrt(2 * coarseness)
+            usual = maximum(maximum(0.1, load(level, 0, x)), minimum(1, 2 * spread))
+            faint = FAINT_WEIGHT * maximum(0, load(own, RX, x) / usual - 1 - 4 * spread)
             squared = if_less(load(near, 0, x), np.inf, load(near, 0, x), 1)
-            store(out, NEAR, x, root(squared + coarseness + faint))
+            store(out, NEAR, x, sqrt(squared + coarseness + faint))
             remote = _excess(load(far, 0, x), load(own, SCATTER, x))
-            further = WIDE_SHARE * larger(_excess(load(wide, 0, x), 1), remote)
+            further = WIDE_SHARE * maximum(_excess(load(wide, 0, x), 1), remote)
             store(out, FURTHER, x, further)
             counts = if_less(faint, np.inf, 1, 0)
             valid, calm = valid + counts, calm + counts / (1 + further)
         # What much of the line shares is a change of ground. The harmonic mean ignores objects.
-        common = COMMON * (total(valid) / max(total(calm), 1e-20) - 1)
+        common = COMMON * (reduce_sum(valid) / max(reduce_sum(calm), 1e-20) - 1)
         for x in range(0, span.samples, LANES):
-            store(out, FURTHER, x, larger(0, load(out, FURTHER, x) - common))
+            store(out, FURTHER, x, maximum(0, load(out, FURTHER, x) - common))
 
 
 @inlined
 def _excess(squared: Vector, usual: Vector) -> Vector:
     """Zero where nothing on the ring could be compared with."""
-    return if_less(squared, np.inf, larger(0, squared - usual), 0)
+    return if_less(squared, np.inf, maximum(0, squared - usual), 0)
 
 
 @kernel
@@ -169,11 +169,11 @@ def _against_clutter(span: Span, _: Array, work: Array) -> None:
         # Where the ground or the light has just changed, only the line itself shows the clutter.
         along = local_median(span, work, y, NEAR, ALONG, True)
         for x in range(0, span.samples, LANES):
-            near, clutter = load(out, NEAR, x), larger(0.1, load(around, 0, x))
-            distance = root(near * near + load(out, FURTHER, x))
-            own = distance / root(clutter)
+            near, clutter = load(out, NEAR, x), maximum(0.1, load(around, 0, x))
+            distance = sqrt(near * near + load(out, FURTHER, x))
+            own = distance / sqrt(clutter)
             store(out, OWN, x, if_less(own, np.inf, own, 1))
-            store(out, MOST, x, smaller(own, GATE * distance / larger(clutter, load(along, 0, x))))
+            store(out, MOST, x, minimum(own, GATE * distance / maximum(clutter, load(along, 0, x))))
 
 
 @kernel
@@ -185,14 +185,14 @@ def _with_adjacent(span: Span, work: Array) -> Array:
             score = (1 - BLUR_SHARE) * load(line, OWN, x) + BLUR_SHARE * load(blur, 0, x)
             at, most = (y - span.first) * span.samples + x, load(line, MOST, x)
             store(out, 0, at, if_less(most, np.inf, score, np.nan))
-            store(out, 1, at, smaller(score, most))
+            store(out, 1, at, minimum(score, most))
     return out
 
 
-RECIPE = Recipe(
+RECIPE = LocalMethod(
     Contrast,
     Steps((_from_rings, _against_clutter), _with_adjacent, WORK, FAR_RADIUS),
     to_sigmas=lambda score: np.log(score) / TAIL,
     least_evidence=lambda sigmas: math.exp(TAIL * sigmas),
 )
-contrast = partial(Adaptive, RECIPE)
+contrast = partial(LocalDetector, RECIPE)

@@ -12,16 +12,16 @@ import numpy as np
 from prismd.messages import Array, Sensor
 from prismd.pipeline.spectral.background import Background
 from prismd.pipeline.spectral.bands import scattered
-from prismd.pipeline.spectral.method import Scene
+from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods import bdslrsr, clusters, filters, sparse
-from prismd.pipeline.spectral.methods.cascade import Ground
-from prismd.pipeline.spectral.methods.classical import Classical
-from prismd.pipeline.spectral.methods.network import UPPER_GROUND, Network
-from prismd.pipeline.spectral.methods.refitted import Judge, Refitted
+from prismd.pipeline.spectral.methods.cascade import Correlation
+from prismd.pipeline.spectral.methods.classical import ClassicalFilters
+from prismd.pipeline.spectral.methods.network import UPPER_GROUND, SpectralNN
+from prismd.pipeline.spectral.methods.refitted import BlockScorer, SampleDetector
 from prismd.pipeline.spectral.methods.reservoir import Reservoir, spectra
-from prismd.pipeline.spectral.methods.tail import Tail
-from prismd.pipeline.spectral.options import Options
-from prismd.pipeline.spectral.pixels import Basis, Block
+from prismd.pipeline.spectral.methods.tail import TailModel
+from prismd.pipeline.spectral.options import SpectralOptions
+from prismd.pipeline.spectral.pixels import Basis, PixelBlock
 from prismd.pipeline.spectral.scored import Scored
 
 FITTED_PIXELS = 12_288
@@ -43,21 +43,21 @@ SCORERS: dict[str, Callable[[Array], clusters.Scorer]] = {
 }
 
 
-def spectral_nn(scene: Scene) -> Refitted:
+def spectral_nn(scene: SpectralScene) -> SampleDetector:
     """A hit is more likely target than not, and stands out from the ground of its training.
 
     Where this ground as a whole scores higher than that did, the threshold rises with it.
     """
     assert scene.options.model
-    network = Network(scene.options.model)
+    network = SpectralNN(scene.options.model)
     scene = replace(scene, basis=network.basis_for(scene))
     unit = scene.basis.sensor.scale
 
-    def learn(sample: Array) -> Judge:
+    def learn(sample: Array) -> BlockScorer:
         usual = network(sample[-USUAL_PIXELS:] / unit)
         drift = max(float(np.quantile(usual, UPPER_GROUND)) - network.card.upper_ground, 0)
 
-        def judge(block: Block) -> Scored:
+        def judge(block: PixelBlock) -> Scored:
             scores = block.masked(network(spectra(block, unit))[None])
             sigmas = network.card.tail.sigmas(scores - drift) * (scores > 0)
             return Scored.of(scores, sigmas, scene.options.least_sigmas)
@@ -65,28 +65,30 @@ def spectral_nn(scene: Scene) -> Refitted:
         return judge
 
     judge = None if scene.memory_lines else learn(_usual(scene))
-    return Refitted(scene, [network.card.label], learn, judge)
+    return SampleDetector(scene, [network.card.label], learn, judge)
 
 
-def for_targets(scene: Scene) -> Refitted:
+def for_targets(scene: SpectralScene) -> SampleDetector:
     """A hit stands out in the method's own score, and passes the test that `mf` sets as well.
 
     A cascade always leaves its best pixels standing, even where there is no target.
     """
     shared = scene.options.model_dump(include={"false_alarm_rate", "review_rate", "min_fill"})
-    fit, options = FILTERS[scene.options.chosen], Options(method="mf", **shared)
+    fit, options = FILTERS[scene.options.chosen], SpectralOptions(method="mf", **shared)
     in_use = Basis(np.arange(len(scene.basis.bands)), scene.basis.centre, Sensor())
 
-    def learn(sample: Array, whole: bool = False) -> Judge:
+    def learn(sample: Array, whole: bool = False) -> BlockScorer:
         data, basis = (scene.data, scene.basis) if whole else (sample[:, None], in_use)
-        ground = Ground(data, basis, _peak(sample), scene.rejects)
+        ground = Correlation(data, basis, _peak(sample), scene.rejects)
         cascades = [fit(ground, target) for target in scene.targets]
-        usual = Block.of(in_use, sample[-USUAL_PIXELS:])
+        usual = PixelBlock.of(in_use, sample[-USUAL_PIXELS:])
         middle, tenth = np.quantile([cascade(usual) for cascade in cascades], [0.5, 0.9], 1)
         spread = (tenth - middle).clip(1e-6) / NORMAL_TENTH
-        matched = Classical(Background(basis, *basis.moments(ground.sums)), scene.targets, options)
+        matched = ClassicalFilters(
+            Background(basis, *basis.moments(ground.sums)), scene.targets, options
+        )
 
-        def judge(block: Block) -> Scored:
+        def judge(block: PixelBlock) -> Scored:
             scores = block.masked(np.array([cascade(block) for cascade in cascades]))
             found = matched.score(block)
             if not len(found.hits):
@@ -98,14 +100,14 @@ def for_targets(scene: Scene) -> Refitted:
         return judge
 
     judge = None if scene.memory_lines else learn(_usual(scene), whole=True)
-    return Refitted(scene, scene.labels, learn, judge)
+    return SampleDetector(scene, scene.labels, learn, judge)
 
 
-def for_anomalies(scene: Scene) -> Refitted:
+def for_anomalies(scene: SpectralScene) -> SampleDetector:
     fit, in_data_units = SCORERS[scene.options.chosen], scene.options.chosen != "cbad"
     least = min(scene.options.least_sigmas, scene.options.joining_sigmas)
 
-    def learn(sample: Array) -> Judge:
+    def learn(sample: Array) -> BlockScorer:
         peak, bands = _peak(sample), sample.shape[1]
         sample /= peak
         # The lines to come were not learnt from, so neither are those that set their threshold.
@@ -117,19 +119,19 @@ def for_anomalies(scene: Scene) -> Refitted:
         logs = np.log(usual + shift)
         half, tenth = np.quantile(logs, [0.5, 0.9])
         # A large object must not raise the threshold above itself. No tail is shorter than noise's.
-        tail = Tail.of(logs[logs <= tenth + APART * (tenth - half)], 0.01, (2 * bands) ** -0.5)
+        tail = TailModel.of(logs[logs <= tenth + APART * (tenth - half)], 0.01, (2 * bands) ** -0.5)
         unit = peak / scene.basis.sensor.scale if in_data_units else 1
 
-        def judge(block: Block) -> Scored:
+        def judge(block: PixelBlock) -> Scored:
             scores = block.masked(scorer(spectra(block, peak))[None])
             return Scored.of(scores * unit, tail.sigmas(np.log(scores + shift)), least)
 
         return judge
 
-    return Refitted(scene, scene.labels, learn)
+    return SampleDetector(scene, scene.labels, learn)
 
 
-def _usual(scene: Scene) -> Array:
+def _usual(scene: SpectralScene) -> Array:
     """Shuffled valid pixels from all over the scene, which may be a sliver in an empty frame."""
     pixels, valid = scene.pixels(scattered(scene.data, SCATTERED_PIXELS))
     if valid.sum() >= SCATTERED_PIXELS / 2:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from prismd.messages import Array
-from prismd.pipeline.spectral.methods.cascade import TARGET_SIGMOID, Cascade, Ground, Survivors
+from prismd.pipeline.spectral.methods.cascade import TARGET_SIGMOID, Cascade, Correlation, Survivors
 
 BACKGROUND_ENERGY = 0.999
 """The share of the scene's energy in the subspace that OSP removes."""
@@ -17,7 +17,7 @@ ECEM_LOADING = 1e-6
 """Each member's loading is drawn evenly from between a tenth of this and this."""
 
 
-def osp(ground: Ground, target: Array) -> Cascade:
+def osp(ground: Correlation, target: Array) -> Cascade:
     """dᵀPx / dᵀPd, with P = I − UU⁺. U holds the rejects and the scene's leading eigenvectors."""
     target, rejects = target / ground.peak, ground.rejects
     energies, axes = np.linalg.eigh(ground.correlation)
@@ -28,7 +28,7 @@ def osp(ground: Ground, target: Array) -> Cascade:
     return ground.cascade([left / max(left @ target, 1e-12 * (target @ target))])
 
 
-def hcem(ground: Ground, target: Array) -> Cascade:
+def hcem(ground: Correlation, target: Array) -> Cascade:
     """CEM again and again on what the last layer left, until the output energy settles."""
     target = target / ground.peak
     survivors, correlation, filters, previous = Survivors(ground), ground.correlation, [], np.inf
@@ -40,7 +40,7 @@ def hcem(ground: Ground, target: Array) -> Cascade:
         correlation, previous = survivors.after(filters), energy
 
 
-def ecem(ground: Ground, target: Array) -> Cascade:
+def ecem(ground: Correlation, target: Array) -> Cascade:
     """Layers of randomly loaded CEMs, on the outputs of CEMs that scan the spectrum.
 
     Those features are linear in the pixel, and so is the mean of a layer's members. So each layer

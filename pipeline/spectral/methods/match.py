@@ -21,19 +21,19 @@ from prismd.pipeline.compute.simd import (
     Vector,
     if_less,
     inlined,
-    larger,
     load,
-    root,
-    smaller,
+    maximum,
+    minimum,
+    reduce_sum,
     splat,
+    sqrt,
     store,
-    total,
 )
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.spectral.background import Background, Ground, usual_rx, usual_step
+from prismd.pipeline.spectral.background import Background, BackgroundStats, median_rx, robust_sigma
 from prismd.pipeline.spectral.kernels import project, squared_lengths
-from prismd.pipeline.spectral.method import Scene
-from prismd.pipeline.spectral.methods.adaptive import STRANGE, Adaptive, Recipe
+from prismd.pipeline.spectral.method import SpectralScene
+from prismd.pipeline.spectral.methods.adaptive import RX_OUTLIER_RATIO, LocalDetector, LocalMethod
 from prismd.pipeline.spectral.methods.neighbours import (
     Span,
     Steps,
@@ -42,7 +42,7 @@ from prismd.pipeline.spectral.methods.neighbours import (
     local_median,
     rows_of,
 )
-from prismd.pipeline.spectral.pixels import Block
+from prismd.pipeline.spectral.pixels import PixelBlock
 
 MAX_LEVEL = 4.0
 """Ground is never taken to be more target-like than this many deviations, nor its clutter to be
@@ -77,27 +77,27 @@ the share of the evidence that is believed; the pixel's own score; the exact fil
 
 
 class Match:
-    def __init__(self, scene: Scene, ground: Ground) -> None:
+    def __init__(self, scene: SpectralScene, ground: BackgroundStats) -> None:
         basis, count = ground.basis, len(scene.targets)
-        background = ground.expecting(scene.rejects, LIGHT)
+        background = ground.regularised(scene.rejects, LIGHT)
         mean, offsets = background.mean, scene.targets - background.mean
         filters = np.array([background.solve(offsets), background.solve_loaded(offsets)])
         full = np.sqrt(np.maximum(np.einsum("ftb,tb->ft", filters, offsets), 1e-30))
         weights = basis.weights((filters / full[..., None]).reshape(2 * count, -1), mean)
-        usual = np.maximum(usual_step(ground.sample, weights), 1e-3)
+        usual = np.maximum(robust_sigma(ground.sample, weights), 1e-3)
         weights[count:] /= usual[count:, None]
         outline, self._shapes, scatter = _shapes(background, scene.targets)
         others = basis.weights(np.vstack([mean / max(mean @ mean, 1e-30), outline]), mean)
         self._weights = np.concatenate([weights, others])
         self._whiten = basis.triangle(background.whiten, mean)
-        self._usual_rx = max(background.freedom, usual_rx(ground.sample, self._whiten))
+        self._usual_rx = max(background.freedom, median_rx(ground.sample, self._whiten))
         least = scene.options.min_fill * full[1] / usual[count:]
         # Targets in the background shrink the exact output, which the sample shows.
         worth = 1 / usual[:count].clip(0.7, 1)
         self._numbers = np.array([least, worth, scatter], np.float32)
         self.planes = MEASURED * count + 1
 
-    def measure(self, block: Block) -> tuple[Array, float, float]:
+    def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
         planes = np.empty((self.planes, block.width), np.float32)
         fitted = self._weights, self._whiten, self._usual_rx, self._numbers, self._shapes
         return planes, *_measure(block.data, *fitted, planes)
@@ -125,7 +125,7 @@ def _measure(
     block: Array,
     weights: Array,
     whiten: Array,
-    usual_rx: float,
+    median_rx: float,
     numbers: Array,
     shapes: Array,
     planes: Array,
@@ -138,12 +138,12 @@ def _measure(
     suspects = strange = splat(0)
     for s in range(0, width, LANES):
         mask = if_less(0, load(block, 0, s), 0, np.nan)
-        lit = smaller(1, larger(DEEPEST_SHADE, 1 + load(light, 0, s)))
+        lit = minimum(1, maximum(DEEPEST_SHADE, 1 + load(light, 0, s)))
         suspect, odd = splat(0), splat(1)
         for t in range(count):
             exact, tolerant = load(outputs, t, s) + mask, load(outputs, count + t, s) + mask
-            unexplained = larger(0.25, (load(rx, 0, s) - exact * exact) / usual_rx)
-            doubt, least = larger(1, unexplained), numbers[0, t] * lit
+            unexplained = maximum(0.25, (load(rx, 0, s) - exact * exact) / median_rx)
+            doubt, least = maximum(1, unexplained), numbers[0, t] * lit
             energy = along = splat(0)
             for k in range(shapes.shape[2]):
                 part = load(outline, k, s)
@@ -151,23 +151,23 @@ def _measure(
                     energy + shapes[0, t, k] * part * part,
                     along + shapes[1, t, k] * part,
                 )
-            explained = larger(0, along) * larger(0, along)
-            fit = (MISFIT * explained + numbers[2, t]) / larger(1e-20, energy - explained)
-            likeness = smaller(1, larger(fit, 1 / doubt))
+            explained = maximum(0, along) * maximum(0, along)
+            fit = (MISFIT * explained + numbers[2, t]) / maximum(1e-20, energy - explained)
+            likeness = minimum(1, maximum(fit, 1 / doubt))
             values = exact, tolerant, unexplained, least, numbers[1, t] / doubt, likeness
             for k in range(MEASURED):
                 store(planes, MEASURED * t + k, s, values[k])
             score = _fuse(exact, tolerant, unexplained) * likeness
             suspect = if_less(SUSPECT, if_less(least, tolerant, score, 0), 1, suspect)
-            odd = if_less(STRANGE, unexplained, odd, 0)
+            odd = if_less(RX_OUTLIER_RATIO, unexplained, odd, 0)
         store(planes, MEASURED * count, s, suspect)
         suspects, strange = suspects + suspect, strange + odd
-    return total(suspects), total(strange)
+    return reduce_sum(suspects), reduce_sum(strange)
 
 
 @inlined
 def _fuse(exact: Vector, tolerant: Vector, unexplained: Vector) -> Vector:
-    return (exact / root(unexplained) + tolerant / root(root(unexplained))) / 2
+    return (exact / sqrt(unexplained) + tolerant / sqrt(sqrt(unexplained))) / 2
 
 
 @kernel
@@ -179,14 +179,14 @@ def _from_level(span: Span, planes: Array, work: Array) -> None:
             for k in EXACT, TOLERANT:
                 level = local_median(span, planes, y, at + k, rows, False)
                 for x in range(0, span.samples, LANES):
-                    store(out, k, x, load(own, k, x) - smaller(MAX_LEVEL, load(level, 0, x)))
+                    store(out, k, x, load(own, k, x) - minimum(MAX_LEVEL, load(level, 0, x)))
             level = local_median(span, planes, y, at + UNEXPLAINED, rows, False)
             for x in range(0, span.samples, LANES):
                 # The odder a pixel is than its surroundings, the more of it the target must fill.
-                odd = load(own, UNEXPLAINED, x) / larger(1, smaller(MAX_LEVEL, load(level, 0, x)))
+                odd = load(own, UNEXPLAINED, x) / maximum(1, minimum(MAX_LEVEL, load(level, 0, x)))
                 raised, least = load(out, RAISED, x), load(own, LEAST, x)
-                asked = least * smaller(MAX_ODDNESS, larger(1, 4 * odd - 3))
-                share = smaller(1, raised / larger(1e-6, asked)) * if_less(least, raised, 1, 0)
+                asked = least * minimum(MAX_ODDNESS, maximum(1, 4 * odd - 3))
+                share = minimum(1, raised / maximum(1e-6, asked)) * if_less(least, raised, 1, 0)
                 store(out, BELIEVED, x, share * share * share * load(own, LIKENESS, x))
                 # A normal variable's deviation is 1.25 times its mean size.
                 sizes = abs(load(out, RAISED, x - 1)) + abs(raised) + abs(load(out, RAISED, x + 1))
@@ -206,7 +206,7 @@ def _against_clutter(span: Span, planes: Array, work: Array) -> None:
                 exact, tolerant = load(out, RAISED_EXACT, x), load(out, RAISED, x)
                 score = _fuse(exact, tolerant * 2 / (clutter + 1), load(own, UNEXPLAINED, x))
                 store(out, OWN, x, if_less(score, np.inf, score, 0))
-                store(out, ALONE, x, smaller(exact * load(own, WORTH, x), 2 * score))
+                store(out, ALONE, x, minimum(exact * load(own, WORTH, x), 2 * score))
 
 
 @kernel
@@ -218,19 +218,19 @@ def _at_either_size(span: Span, work: Array) -> Array:
             line, blur = line_at(work, y)[WORK * t :], blurred(span, work, y, WORK * t + OWN)
             for x in range(0, span.samples, LANES):
                 own, believed = load(line, OWN, x), load(line, BELIEVED, x)
-                score = larger(own, BLUR_GAIN * load(blur, 0, x))
+                score = maximum(own, BLUR_GAIN * load(blur, 0, x))
                 # A pixel doesn't become a hit on its neighbours' strength alone.
-                evidence = larger(smaller(score, 2 * own), load(line, ALONE, x))
+                evidence = maximum(minimum(score, 2 * own), load(line, ALONE, x))
                 at = (y - span.first) * span.samples + x
                 store(out, t, at, if_less(believed, np.inf, score, np.nan))
                 store(out, count + t, at, evidence * believed)
     return out
 
 
-RECIPE = Recipe(
+RECIPE = LocalMethod(
     Match,
     Steps((_from_level, _against_clutter), _at_either_size, WORK),
     to_sigmas=lambda score: np.sqrt(TAIL * np.log1p(score**2 / TAIL)),
     least_evidence=lambda sigmas: math.sqrt(TAIL * math.expm1(sigmas**2 / TAIL)),
 )
-match = partial(Adaptive, RECIPE)
+match = partial(LocalDetector, RECIPE)

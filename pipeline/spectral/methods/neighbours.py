@@ -17,9 +17,9 @@ from prismd.pipeline.compute.simd import (
     fma,
     if_less,
     inlined,
-    larger,
     load,
-    smaller,
+    maximum,
+    minimum,
     splat,
     store,
 )
@@ -139,8 +139,8 @@ def _median(a: Vector, b: Vector, c: Vector, d: Vector, e: Vector) -> Vector:
     c, extreme = _or_extreme(c, extreme)
     d, extreme = _or_extreme(d, extreme)
     e, extreme = _or_extreme(e, extreme)
-    low, high = larger(smaller(a, b), smaller(c, d)), smaller(larger(a, b), larger(c, d))
-    median = larger(smaller(low, high), smaller(larger(low, high), e))
+    low, high = maximum(minimum(a, b), minimum(c, d)), minimum(maximum(a, b), maximum(c, d))
+    median = maximum(minimum(low, high), minimum(maximum(low, high), e))
     return if_less(median, np.inf, median, np.nan)
 
 

@@ -10,8 +10,8 @@ from prismd.errors import InputError
 from prismd.formats.cube import Lines
 from prismd.messages import Array, Record
 from prismd.pipeline.onnx_model import OnnxModel
-from prismd.pipeline.spectral.method import Scene
-from prismd.pipeline.spectral.methods.tail import Tail
+from prismd.pipeline.spectral.method import SpectralScene
+from prismd.pipeline.spectral.methods.tail import TailModel
 from prismd.pipeline.spectral.pixels import Basis
 
 KIND = "spectral-nn"
@@ -23,7 +23,7 @@ UPPER_GROUND = 0.9
 RETRAIN = "train a model on this sensor's data"
 
 
-class Card(Record, frozen=True, kw_only=True):
+class SpectralCard(Record, frozen=True, kw_only=True):
     """What a model says about itself."""
 
     label: str
@@ -34,7 +34,7 @@ class Card(Record, frozen=True, kw_only=True):
     """Those that the network takes, in the cube's units after its scale factor."""
     level: float
     """The mean magnitude of the ground that it learnt from."""
-    tail: Tail
+    tail: TailModel
     """Of that ground's log-odds."""
     upper_ground: float
     """Their `UPPER_GROUND` quantile."""
@@ -50,10 +50,10 @@ def fingerprint(data: Lines) -> int:
     return zlib.crc32(np.ascontiguousarray(lines, float).data)
 
 
-class Network:
+class SpectralNN:
     def __init__(self, path: Path) -> None:
         self._path, self._model = path, OnnxModel(path, threads=1)
-        self.card = self._model.card(KIND, Card)
+        self.card = self._model.card(KIND, SpectralCard)
 
     def __call__(self, pixels: Array) -> Array:
         """The log-odds of the target, which still rank pixels where the probability rounds to 1."""
@@ -65,7 +65,7 @@ class Network:
         shape = 20, 32, self.card.sensor_bands
         return self.card.level * np.random.default_rng(0).uniform(0.5, 1.5, shape)
 
-    def basis_for(self, scene: Scene) -> Basis:
+    def basis_for(self, scene: SpectralScene) -> Basis:
         """Exactly the bands that the network takes, or an `InputError` that says what differs."""
         if problem := self._misfit(scene):
             raise InputError(f"{self._path}: {problem}")
@@ -86,7 +86,7 @@ class Network:
             )
         return Basis(bands, pixels.mean(0), sensor)
 
-    def _misfit(self, scene: Scene) -> str:
+    def _misfit(self, scene: SpectralScene) -> str:
         card, count = self.card, scene.data.shape[2]
         if count != card.sensor_bands:
             return f"the model was trained for {card.sensor_bands} bands, not {count}; {RETRAIN}"

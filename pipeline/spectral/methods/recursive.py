@@ -14,9 +14,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from prismd.messages import Array
-from prismd.pipeline.spectral.background import Ground
-from prismd.pipeline.spectral.method import Scene
-from prismd.pipeline.spectral.pixels import Block
+from prismd.pipeline.spectral.background import BackgroundStats
+from prismd.pipeline.spectral.method import SpectralScene
+from prismd.pipeline.spectral.pixels import PixelBlock
 from prismd.pipeline.spectral.whole import LEAST_BLOCK_PIXELS
 
 Filters = TypeVar("Filters")
@@ -40,12 +40,12 @@ class _Line(NamedTuple):
     suspects: Array
 
 
-class Recursive(Generic[Filters]):
+class RecursiveBackground(Generic[Filters]):
     def __init__(
         self,
-        scene: Scene,
-        ground: Ground,
-        fit: Callable[[Scene, Ground], Filters],
+        scene: SpectralScene,
+        ground: BackgroundStats,
+        fit: Callable[[SpectralScene, BackgroundStats], Filters],
         filters: Filters,
         stride: int = 1,
     ) -> None:
@@ -55,7 +55,9 @@ class Recursive(Generic[Filters]):
         # Each thread fills a block of its own: reading a line twice costs less than passing
         # a block from one core's cache to another's.
         capacity = max(samples, LEAST_BLOCK_PIXELS)
-        self.block, self._other_block = (Block(ground.basis, capacity, bands) for _ in range(2))
+        self.block, self._other_block = (
+            PixelBlock(ground.basis, capacity, bands) for _ in range(2)
+        )
         self._block_lines, self._batch_lines = capacity // samples, BATCH_PIXELS / samples
         self._alone = samples * ground.basis.rows**2 < CHEAP_PRODUCTS
         self._learner = ThreadPoolExecutor(1, "background")
@@ -66,7 +68,7 @@ class Recursive(Generic[Filters]):
         self._wait = REFRESH_LINES
         self._longest_wait = min(REFRESH_PIXELS // samples, MAX_REFRESH_LINES)
 
-    def load(self, line: Array) -> Block:
+    def load(self, line: Array) -> PixelBlock:
         """The block of (samples, bands), for `filters` to score before it is learnt."""
         if self._refreshed and self._lines == self._refreshed_at + HANDOVER_LINES:
             self.filters = self._refreshed()
@@ -83,7 +85,7 @@ class Recursive(Generic[Filters]):
             self._refreshed = self._refresh()
             self._wait = max(min(2 * self._wait, self._longest_wait), REFRESH_LINES)
 
-    def refit(self, scene: Scene) -> None:
+    def refit(self, scene: SpectralScene) -> None:
         """From now on, use filters for this scene's targets on all that has been learnt."""
         self._scene = scene
         self.filters, self._refreshed = self._refresh()(), None
@@ -114,7 +116,7 @@ class Recursive(Generic[Filters]):
         self._ground.sums += sums
         self._ground.keep(runs)
 
-    def _multiply(self, lines: list[_Line], block: Block) -> tuple[Array, list[Array]]:
+    def _multiply(self, lines: list[_Line], block: PixelBlock) -> tuple[Array, list[Array]]:
         sums, runs = self._ground.basis.empty_sums(), []
         for first in range(0, len(lines), self._block_lines):
             some = lines[first : first + self._block_lines]
@@ -122,7 +124,7 @@ class Recursive(Generic[Filters]):
             runs += self._add(some, block, sums)
         return sums, runs
 
-    def _add(self, lines: list[_Line], block: Block, sums: Array) -> list[Array]:
+    def _add(self, lines: list[_Line], block: PixelBlock, sums: Array) -> list[Array]:
         """Add the block, which holds these lines, and return their runs for the sample."""
         runs = []
         for index, (number, stored, suspects) in enumerate(lines):
@@ -144,7 +146,7 @@ class Recursive(Generic[Filters]):
         filters = work()
         return lambda: filters
 
-    def _fit_and_fade(self, scene: Scene, lines: int) -> Filters:
+    def _fit_and_fade(self, scene: SpectralScene, lines: int) -> Filters:
         ground = self._ground
         filters = self._fit(scene, ground)
         # Narrow or mostly masked lines must not fade to fewer pixels than the covariance needs.

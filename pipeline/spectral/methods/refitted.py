@@ -7,15 +7,15 @@ import numpy as np
 
 from prismd.formats.cube import Lines
 from prismd.messages import Array
-from prismd.pipeline.spectral.method import Scene
+from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods.reservoir import Reservoir
-from prismd.pipeline.spectral.pixels import Block
+from prismd.pipeline.spectral.pixels import PixelBlock
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.whole import score_each
 from prismd.progress import progress
 
-Judge = Callable[[Block], Scored]
-Learn = Callable[[Array], Judge]
+BlockScorer = Callable[[PixelBlock], Scored]
+Learn = Callable[[Array], BlockScorer]
 """Takes a `Reservoir`'s sample."""
 
 TILE_PIXELS = 131_072
@@ -27,40 +27,44 @@ FLOOD = 0.25
 """Hits that fill more of a line than this are new ground."""
 
 
-class Refitted:
+class SampleDetector:
     """In a stream, a second thread learns from recent ground while the first goes on scoring.
 
     What it learns takes over at the next refresh, so results don't depend on the threads' timing.
     """
 
     def __init__(
-        self, scene: Scene, labels: Sequence[str], learn: Learn, judge: Judge | None = None
+        self,
+        scene: SpectralScene,
+        labels: Sequence[str],
+        learn: Learn,
+        scorer: BlockScorer | None = None,
     ) -> None:
-        """Without a `judge`, each tile of a whole cube is learnt by itself."""
-        self.labels, self._scene, self._learn, self._judge = labels, scene, learn, judge
+        """Without a `scorer`, each tile of a whole cube is learnt by itself."""
+        self.labels, self._scene, self._learn, self._scorer = labels, scene, learn, scorer
         lines, samples, bands = scene.data.shape
-        tiled = not judge and not scene.memory_lines
+        tiled = not scorer and not scene.memory_lines
         self._tiles = min(lines, -(-lines * samples // TILE_PIXELS)) if tiled else 1
         self._recent = Reservoir(scene.basis, samples * (scene.memory_lines or np.inf))
-        self._block = Block(scene.basis, samples, bands)
+        self._block = PixelBlock(scene.basis, samples, bands)
         self._learner = ThreadPoolExecutor(1, "refit")
-        self._next: Future[Judge] | None = None
+        self._next: Future[BlockScorer] | None = None
         self._waited, self._wait = 0, SOONEST_LINES // 2
         if self._tiles == 1:
-            self._scene_judge()
+            self._scene_scorer()
 
     def scan(self, data: Lines) -> Iterator[Scored]:
         if data is not self._scene.data or self._tiles == 1:
-            yield from score_each(data, self._scene.basis, self._scene_judge())
+            yield from score_each(data, self._scene.basis, self._scene_scorer())
             return
         edges = np.linspace(0, data.shape[0], self._tiles + 1).astype(int).tolist()
         coming = self._learner.submit(self._learn_tile, *edges[:2])
         with progress("scoring", data.shape[0]) as bar:
             for number in range(1, self._tiles + 1):
-                tile, judge = coming.result()
+                tile, scorer = coming.result()
                 if number < self._tiles:
                     coming = self._learner.submit(self._learn_tile, *edges[number : number + 2])
-                yield from score_each(tile, self._scene.basis, judge)
+                yield from score_each(tile, self._scene.basis, scorer)
                 bar.update(len(tile))
 
     def push(self, line: Array) -> list[Scored]:
@@ -69,10 +73,10 @@ class Refitted:
         if self._waited >= self._wait:
             self._waited, self._wait = 0, min(2 * self._wait, LATEST_LINES)
             if self._next:
-                self._judge = self._next.result()
+                self._scorer = self._next.result()
             self._next = self._learner.submit(self._learn, self._recent.sample())
         self._waited += 1
-        scored = self._scene_judge()(block)
+        scored = self._scene_scorer()(block)
         if len(scored.hits) > FLOOD * len(line):
             self._wait = min(self._wait, SOONEST_LINES)
             # Its weaker hits would join the objects on it into one.
@@ -85,12 +89,14 @@ class Refitted:
     def close(self) -> None:
         self._learner.shutdown(cancel_futures=True)
 
-    def _scene_judge(self) -> Judge:
-        self._judge = self._judge or self._learn(self._recent.add_lines(self._scene.data).sample())
-        return self._judge
+    def _scene_scorer(self) -> BlockScorer:
+        self._scorer = self._scorer or self._learn(
+            self._recent.add_lines(self._scene.data).sample()
+        )
+        return self._scorer
 
-    def _learn_tile(self, first: int, end: int) -> tuple[Array, Judge]:
+    def _learn_tile(self, first: int, end: int) -> tuple[Array, BlockScorer]:
         tile = self._scene.data[first:end]
         sample = Reservoir(self._scene.basis).add_lines(tile).sample()
         enough = len(sample) >= LEAST_TILE_PIXELS
-        return tile, self._learn(sample) if enough else self._scene_judge()
+        return tile, self._learn(sample) if enough else self._scene_scorer()

@@ -5,7 +5,7 @@ import numpy as np
 from prismd.formats.cube import Lines
 from prismd.messages import Array
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.spectral.pixels import Basis, Block
+from prismd.pipeline.spectral.pixels import Basis, PixelBlock
 
 SIZE = 16_384
 BLOCK_PIXELS = 512
@@ -19,7 +19,7 @@ class Reservoir:
         self._pixels = np.empty((int(min(SIZE, memory)), len(basis.bands)), np.float32)
         self._rng = np.random.default_rng(0)
 
-    def add(self, block: Block) -> None:
+    def add(self, block: PixelBlock) -> None:
         valid, size = np.flatnonzero(block.valid), len(self._pixels)
         turns = self._seen + np.arange(len(valid))
         self._seen += len(valid)
@@ -30,7 +30,7 @@ class Reservoir:
     def add_lines(self, data: Lines) -> "Reservoir":
         lines, samples, bands = data.shape
         step = max(1, BLOCK_PIXELS // samples)
-        block = Block(self._basis, step * samples, bands)
+        block = PixelBlock(self._basis, step * samples, bands)
         for first in range(0, lines, step):
             self.add(block.fill(data[first : first + step]))
         return self
@@ -40,7 +40,7 @@ class Reservoir:
         return self._pixels[self._rng.permutation(min(self._seen, len(self._pixels)))]
 
 
-def spectra(block: Block, unit: float = 1) -> Array:
+def spectra(block: PixelBlock, unit: float = 1) -> Array:
     """The block's pixels as float32 (pixels, bands), divided by `unit`. Bands are contiguous."""
     return _undo_differences(block.data, block.count, block.basis.centre, float(unit)).T
 

@@ -8,7 +8,7 @@ from scipy.special import ndtri_exp
 from prismd.messages import Array, Record
 
 
-class Tail(Record, frozen=True):
+class TailModel(Record, frozen=True):
     """A power law, as real ground has: a tenth as likely is a fixed step up in the logarithm."""
 
     start: float
@@ -17,7 +17,7 @@ class Tail(Record, frozen=True):
     """That step."""
 
     @classmethod
-    def of(cls, logs: Array, chance: float, least: float = 1e-6) -> "Tail":
+    def of(cls, logs: Array, chance: float, least: float = 1e-6) -> "TailModel":
         """Through what the ground reaches by this chance and by ten times it."""
         near, far = np.quantile(logs, [1 - 10 * chance, 1 - chance]).tolist()
         decade = max(far - near, least)

@@ -5,11 +5,11 @@ from functools import partial
 
 from prismd.formats.cube import Lines
 from prismd.messages import Array
-from prismd.pipeline.spectral.background import Ground
-from prismd.pipeline.spectral.method import Scene
+from prismd.pipeline.spectral.background import BackgroundStats
+from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods.angles import scan_angles
-from prismd.pipeline.spectral.methods.classical import FLOOD, Classical
-from prismd.pipeline.spectral.methods.recursive import Recursive
+from prismd.pipeline.spectral.methods.classical import FLOOD, ClassicalFilters
+from prismd.pipeline.spectral.methods.recursive import RecursiveBackground
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.whole import PIXELS_PER_BAND, learn_enough, learn_ground, score_each
 
@@ -19,11 +19,11 @@ CLEANING_PASSES = 2
 """How often a stream's first lines are learnt again, without what looks like a target."""
 
 
-class Textbook:
-    _recursive: Recursive[Classical]
+class ClassicalDetector:
+    _recursive: RecursiveBackground[ClassicalFilters]
     """Of a stream."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: SpectralScene) -> None:
         self.labels, self._basis, methods = scene.labels, scene.basis, scene.options.methods
         learn = partial(learn_ground, scene.data, scene.basis, sampled=methods[0] == "rx")
         if methods == ("sam",):  # only its threshold needs a background
@@ -34,13 +34,13 @@ class Textbook:
         background = ground.background()
         if background.rounding > MAX_ROUNDING and methods != ("sam",):
             background = learn(exact=True).background()
-        self._filters = Classical(background, scene.targets, scene.options, ground.sample)
+        self._filters = ClassicalFilters(background, scene.targets, scene.options, ground.sample)
         self._scene = scene
         if scene.memory_lines:
             for _ in range(CLEANING_PASSES):
                 ground = learn(lambda block: block.leave_out(self._filters.score(block).suspects))
                 self._filters = _fit(scene, ground)
-            self._recursive = Recursive(scene, ground, _fit, self._filters)
+            self._recursive = RecursiveBackground(scene, ground, _fit, self._filters)
 
     def scan(self, data: Lines) -> Iterable[Scored]:
         if self._scene.options.methods == ("sam",) and not self._scene.memory_lines:
@@ -56,7 +56,7 @@ class Textbook:
     def flush(self) -> Iterable[Scored]:
         return ()
 
-    def aim(self, scene: Scene) -> None:
+    def set_targets(self, scene: SpectralScene) -> None:
         self._recursive.refit(scene)
         self.labels = scene.labels
 
@@ -64,5 +64,5 @@ class Textbook:
         self._recursive.close()
 
 
-def _fit(scene: Scene, ground: Ground) -> Classical:
-    return Classical(ground.background(), scene.targets, scene.options, ground.sample)
+def _fit(scene: SpectralScene, ground: BackgroundStats) -> ClassicalFilters:
+    return ClassicalFilters(ground.background(), scene.targets, scene.options, ground.sample)

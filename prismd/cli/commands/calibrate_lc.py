@@ -1,6 +1,5 @@
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -8,14 +7,9 @@ from prismd.cli.options import Config
 from prismd.errors import InputError
 
 
-class Cell(StrEnum):
-    rotator = "rotator"
-    retarder = "retarder"
-
-
 def command(
     config: Config,
-    cell: Annotated[Cell, typer.Option(help="Which liquid-crystal cell to measure.")],
+    cell: Annotated[Literal["rotator", "retarder"], typer.Option(help="The cell to measure.")],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The calibration to write.")],
     wavelength: Annotated[
         list[float] | None,
@@ -34,7 +28,7 @@ def command(
     Example: prismd calibrate-lc rig.toml --cell rotator --out rotator.csv
     """
     from prismd.daemon.config import load_rig
-    from prismd.drivers.optics.sweep import Sweep
+    from prismd.drivers.optics.sweep import VoltageSweep
     from prismd.drivers.plan import Plan
     from prismd.progress import progress
 
@@ -47,7 +41,7 @@ def command(
         raise InputError(f'{config}: name one --source whose driver has kind = "plan"')
     if out.exists() or not out.absolute().parent.is_dir():
         raise InputError(f"{out}: give the name of a new file, in a folder that exists")
-    sweep = Sweep(plans[0], cell.value, wavelength or [], points)
+    sweep = VoltageSweep(plans[0], cell, wavelength or [], points)
     with progress(f"measuring the {cell}", points * len(sweep.wavelengths_nm), "frame") as bar:
         retardance = sweep.measure(bar.update)
     out.write_text(retardance.text())

@@ -1,11 +1,11 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prismd.cli.options import FalseAlarmRate, Reject, Saturation, Targets, given
+from prismd.cli.options import FalseAlarmRate, Reject, Saturation, Split, Targets, given
 from prismd.errors import InputError
 
 if TYPE_CHECKING:
@@ -55,9 +55,7 @@ def command(
             metavar="PIXELS", min=0, max=100, help="Don't count the ground this near a target."
         ),
     ] = 0,
-    split: Annotated[
-        Literal["train", "val", "test"], typer.Option(help="The part of a data set to use.")
-    ] = "val",
+    split: Annotated[Split, typer.Option(help="The part of a data set to use.")] = "val",
     planes: Annotated[
         str | None, typer.Option(metavar="A,B", help="A YOLO model's channels, if it names none.")
     ] = None,
@@ -83,7 +81,7 @@ def command(
     from prismd.evaluation.mask import read_mask
     from prismd.formats.cube import open_cube
     from prismd.formats.spectrum import read_spectrum
-    from prismd.pipeline.spectral.options import METHODS, Options
+    from prismd.pipeline.spectral.options import METHODS, SpectralOptions
     from prismd.settings import validated
 
     cube, spectra = open_cube(data), [read_spectrum(path) for path in targets or ()]
@@ -96,8 +94,10 @@ def command(
     runs = []
     for name in dict.fromkeys([*names, "spectral-nn"] if model else names):
         chosen = given(method=name, false_alarm_rate=false_alarm_rate, saturation=saturation)
-        needs = METHODS[validated(Options, chosen).chosen].needs
-        options = validated(Options, chosen | {"model": model if needs == "model" else None})
+        needs = METHODS[validated(SpectralOptions, chosen).chosen].needs
+        options = validated(
+            SpectralOptions, chosen | {"model": model if needs == "model" else None}
+        )
         wanted = spectra if needs == "target" else []
         shunned = rejects if METHODS[name].rejects else []
         runs.append((wanted, shunned, options.for_targets(len(wanted), len(shunned))))
@@ -119,9 +119,9 @@ def command(
 
 def _unseen(model: Path, cube: "Cube") -> Box | None:
     """Where the model learnt from this cube's mask, the part that it never saw."""
-    from prismd.pipeline.spectral.methods.network import Network, fingerprint
+    from prismd.pipeline.spectral.methods.network import SpectralNN, fingerprint
 
-    card = Network(model).card
+    card = SpectralNN(model).card
     if card.marked_cube != fingerprint(cube.data):
         return None
     if not card.held_out:
@@ -135,11 +135,11 @@ def _data_set(
 ) -> None:
     from prismd.evaluation.mean_ap import evaluate
     from prismd.formats.yolo_dataset import open_dataset
-    from prismd.pipeline.yolo.detector import Options
+    from prismd.pipeline.yolo.detector import YoloOptions
     from prismd.settings import validated
 
     dataset = open_dataset(data)
-    precision = evaluate(model, dataset, dataset.images(split), validated(Options, changes))
+    precision = evaluate(model, dataset, dataset.images(split), validated(YoloOptions, changes))
     print(precision)
     if out:
         out.mkdir(parents=True, exist_ok=True)

@@ -65,7 +65,7 @@ def command(
     from prismd.daemon.config import Rig, load_rig
     from prismd.daemon.replay import plan as replay
     from prismd.daemon.service import Daemon
-    from prismd.daemon.stream.outlet import Sink
+    from prismd.daemon.stream.dispatcher import Sink
     from prismd.formats.recording import is_recording
     from prismd.settings import validated
     from prismd.survey.tally import Tally
@@ -109,8 +109,10 @@ def command(
         try:
             daemon.run()
         except InputError:
-            if (take := daemon.recorder.take) and take.bytes:  # or it would block the next attempt
-                take.path.unlink()
+            if (
+                session := daemon.recorder.session
+            ) and session.bytes:  # or it would block the next attempt
+                session.path.unlink()
             raise
         if results:
             results.complete()

@@ -12,15 +12,15 @@ from onnx.helper import make_node
 from skl2onnx import to_onnx
 
 from prismd.messages import Array
-from prismd.pipeline.dual_band.classifier import KIND, Card
+from prismd.pipeline.dual_band.classifier import KIND, ClassifierCard
 from prismd.pipeline.dual_band.features import FEATURES, PRESETS
 from prismd.pipeline.onnx_model import save_model
-from prismd.training.dual_band.search import Fitted
+from prismd.training.dual_band.search import BinModel
 
 OPSETS = {"": 17, "ai.onnx.ml": 3}
 
 
-def save_classifier(path: Path, card: Card, models: Sequence[Fitted | None]) -> None:
+def save_classifier(path: Path, card: ClassifierCard, models: Sequence[BinModel | None]) -> None:
     """`features` (candidates, presets, 14) and a `bin` index in; `probabilities` out.
 
     Only the chosen bin's branch runs; the others give 0.
@@ -51,7 +51,7 @@ def save_classifier(path: Path, card: Card, models: Sequence[Fitted | None]) -> 
     save_model(model, path, KIND, card)
 
 
-def _bin_nodes(bin_name: str, fitted: Fitted, classes: int) -> list[onnx.NodeProto]:
+def _bin_nodes(bin_name: str, fitted: BinModel, classes: int) -> list[onnx.NodeProto]:
     nodes, names = [], [f"{bin_name}_{preset}" for preset in PRESETS]
     for preset, (name, estimator) in enumerate(zip(names, fitted.estimators, strict=True)):
         graph = onnx.compose.add_prefix_graph(_converted(estimator), f"{name}_")

@@ -30,14 +30,14 @@ MAX_LEAVES = 6_000
 _FIRST_GUESS = {"balance": 1.0, "cat_eye_weight": 1.0, "c": 30.0, "gamma": 0.02, "trees": 60}
 
 
-class Samples(NamedTuple):
+class FeatureSet(NamedTuple):
     features: Array
     """(samples, presets, 14)."""
     classes: Array
     blocks: Array
 
-    def part(self, rows: Array) -> "Samples":
-        return Samples(*(each[rows] for each in self))
+    def part(self, rows: Array) -> "FeatureSet":
+        return FeatureSet(*(each[rows] for each in self))
 
     def folds(self, most: int) -> list[tuple[Array, Array]]:
         """Rows to fit and rows to test. No block is on both sides."""
@@ -51,7 +51,7 @@ class Samples(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fitted:
+class BinModel:
     settings: dict[str, Any]
     trials: int
     estimators: list[Any]
@@ -71,8 +71,8 @@ class Fitted:
 
 
 def search(
-    samples: Samples, is_cat_eye: Array, families: Sequence[str], seconds: float
-) -> Fitted | None:
+    samples: FeatureSet, is_cat_eye: Array, families: Sequence[str], seconds: float
+) -> BinModel | None:
     """The settings with the least cross-validated loss under the first preset, fitted to all.
 
     None if no family can be fitted. The search goes on past `seconds` until one can.
@@ -117,7 +117,10 @@ def _suggest(trial: optuna.Trial, families: Sequence[str]) -> dict[str, Any]:
 
 
 def _cross_validated(
-    settings: dict[str, Any], samples: Samples, folds: list[tuple[Array, Array]], is_cat_eye: Array
+    settings: dict[str, Any],
+    samples: FeatureSet,
+    folds: list[tuple[Array, Array]],
+    is_cat_eye: Array,
 ) -> float:
     """The log loss, averaged over classes. Fusion and tracks need probabilities, not just names."""
     right = np.zeros(len(samples.classes))
@@ -133,11 +136,15 @@ def _cross_validated(
 
 
 def _fit(
-    settings: dict[str, Any], samples: Samples, is_cat_eye: Array, presets: int = 1, trials: int = 0
-) -> Fitted:
+    settings: dict[str, Any],
+    samples: FeatureSet,
+    is_cat_eye: Array,
+    presets: int = 1,
+    trials: int = 0,
+) -> BinModel:
     weights = np.bincount(samples.classes)[samples.classes] ** -float(settings["balance"])
     weights *= np.where(is_cat_eye[samples.classes], settings["cat_eye_weight"], 1)
-    fitted = Fitted(settings, trials, [])
+    fitted = BinModel(settings, trials, [])
     for preset in range(presets):
         pipeline = make_pipeline(StandardScaler(), _estimator(settings))
         inputs = np.arcsinh(samples.features[:, preset, fitted.columns], dtype=np.float64)

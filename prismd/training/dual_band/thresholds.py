@@ -13,11 +13,11 @@ from prismd.evaluation.mean_ap import mean_average_precision
 from prismd.formats.yolo_dataset import Dataset
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import THREADS
-from prismd.pipeline.dual_band.candidates import Network
+from prismd.pipeline.dual_band.candidates import CandidateNetwork
 from prismd.pipeline.dual_band.classifier import KIND, BinCard, Classifier
 from prismd.pipeline.dual_band.fusion import Thresholds, fuse
 from prismd.pipeline.onnx_model import save_model
-from prismd.training.dual_band.scenes import Scene, labelled_images, read_scenes
+from prismd.training.dual_band.examples import Example, labelled_images, read_examples
 
 MIN_GAIN = 0.01
 """A smaller gain on one bin's few pairs is mostly chance."""
@@ -26,7 +26,9 @@ MIN_GAIN = 0.01
 def set_thresholds(classifier: Path, network: Path, dataset: Dataset, out: Path) -> str:
     """Write the classifier to `out` with thresholds that suit the network, and return a report."""
     card = Classifier(classifier).card
-    scenes = read_scenes(dataset, labelled_images(dataset, "val"), Network(network, card.labels))
+    scenes = read_examples(
+        dataset, labelled_images(dataset, "val"), CandidateNetwork(network, card.labels)
+    )
     order = [card.labels.index(name) if name in card.labels else -1 for name in dataset.names]
     for scene in scenes:
         scene.truth[:, 4] = np.take(order, scene.truth[:, 4].astype(int))
@@ -44,7 +46,7 @@ def set_thresholds(classifier: Path, network: Path, dataset: Dataset, out: Path)
     return "\n".join(lines)
 
 
-def _choose(scenes: Sequence[Scene], path: Path, within: BinCard) -> Thresholds:
+def _choose(scenes: Sequence[Example], path: Path, within: BinCard) -> Thresholds:
     """Try each threshold's values in turn, twice over."""
     if not within.family or not sum(len(scene.truth) for scene in scenes):
         return Thresholds()

@@ -14,30 +14,30 @@ from prismd.formats.yolo_dataset import Dataset
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import THREADS
 from prismd.pipeline.dual_band.bins import Bin
-from prismd.pipeline.dual_band.classifier import CLUTTER, BinCard, Card
+from prismd.pipeline.dual_band.classifier import CLUTTER, BinCard, ClassifierCard
 from prismd.pipeline.dual_band.features import FEATURES
 from prismd.pipeline.dual_band.fusion import best_preset
 from prismd.progress import progress
 from prismd.settings import suggest
+from prismd.training.dual_band.examples import labelled_images, read_examples, samples_of
 from prismd.training.dual_band.graph import save_classifier
 from prismd.training.dual_band.labelled import block_and_range, cat_eye_classes
-from prismd.training.dual_band.scenes import labelled_images, read_scenes, samples_of
-from prismd.training.dual_band.search import FAMILIES, OUTER_FOLDS, Fitted, Samples, search
+from prismd.training.dual_band.search import FAMILIES, OUTER_FOLDS, BinModel, FeatureSet, search
 
 MIN_BLOCKS = 3
 """Nested cross-validation needs one block to test, one to validate and one to fit."""
 
 
 @dataclass
-class Outcome:
+class BinResult:
     """One bin's training."""
 
     card: BinCard
-    samples: Samples | None
+    samples: FeatureSet | None
     """None where there are too few."""
     confusion: Array
     """Counts of true by predicted class, over the outer folds."""
-    fitted: Fitted | None = None
+    fitted: BinModel | None = None
 
 
 def train(
@@ -51,7 +51,7 @@ def train(
     for family in families:
         if family not in FAMILIES:
             raise InputError(f"unknown family {family!r}; {suggest(family, [*FAMILIES])}")
-    card = Card(
+    card = ClassifierCard(
         labels=(*dataset.names, *([] if CLUTTER in dataset.names else [CLUTTER])),
         cat_eye=cat_eye_classes(dataset),
         bins=(),
@@ -59,13 +59,13 @@ def train(
     )
     images = labelled_images(dataset, "train")
     _refuse_shared_blocks(dataset, images)
-    scenes = read_scenes(dataset, images)
+    scenes = read_examples(dataset, images)
     outcomes = []
     for within in bins:
         own = [scene for scene in scenes if within.holds(scene.range_m)]
         samples = samples_of(own, card.labels.index(CLUTTER)) if own else None
         confusion = np.zeros((len(card.labels),) * 2, int)
-        outcomes.append(Outcome(BinCard(**asdict(within)), _if_enough(samples), confusion))
+        outcomes.append(BinResult(BinCard(**asdict(within)), _if_enough(samples), confusion))
     if not any(each.samples for each in outcomes):
         raise InputError(
             f"{dataset.file}: no range bin has two labelled classes and {MIN_BLOCKS} blocks in "
@@ -91,17 +91,17 @@ def _refuse_shared_blocks(dataset: Dataset, images: Sequence[Path]) -> None:
             raise InputError(f"{image}: block {block!r} is in `train` too; move whole blocks")
 
 
-def _if_enough(samples: Samples | None) -> Samples | None:
+def _if_enough(samples: FeatureSet | None) -> FeatureSet | None:
     if not samples or len(set(samples.blocks)) < MIN_BLOCKS or len(set(samples.classes)) < 2:
         return None
     return samples if np.bincount(samples.classes).max() >= MIN_BLOCKS else None
 
 
 def _search_all(
-    outcomes: Sequence[Outcome], card: Card, families: Sequence[str], seconds: float
+    outcomes: Sequence[BinResult], card: ClassifierCard, families: Sequence[str], seconds: float
 ) -> None:
     """For each bin, one search for the model, and one in each outer fold to judge that search."""
-    jobs: list[tuple[Outcome, Samples, Samples | None]] = []
+    jobs: list[tuple[BinResult, FeatureSet, FeatureSet | None]] = []
     for each in outcomes:
         if samples := each.samples:
             folds = samples.folds(OUTER_FOLDS)
@@ -126,7 +126,7 @@ def _search_all(
         raise InputError("no model could be fitted; each class needs examples in several blocks")
 
 
-def _report(outcome: Outcome, card: Card) -> Iterator[str]:
+def _report(outcome: BinResult, card: ClassifierCard) -> Iterator[str]:
     own, fitted, counts = outcome.card, outcome.fitted, outcome.confusion
     title = f"\n{own.range_m:g} m ({own.low_m:.0f} to {own.high_m:.0f})"
     if not fitted:

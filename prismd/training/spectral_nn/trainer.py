@@ -13,10 +13,10 @@ from prismd.messages import Array
 from prismd.pipeline.compute.workers import single_threaded_blas
 from prismd.pipeline.onnx_model import save_model
 from prismd.pipeline.spectral.detect import detect
-from prismd.pipeline.spectral.method import Scene
-from prismd.pipeline.spectral.methods.network import KIND, UPPER_GROUND, Card, fingerprint
-from prismd.pipeline.spectral.methods.tail import Tail
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.method import SpectralScene
+from prismd.pipeline.spectral.methods.network import KIND, UPPER_GROUND, SpectralCard, fingerprint
+from prismd.pipeline.spectral.methods.tail import TailModel
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.targets import Targets
 from prismd.training.spectral_nn import network as training
 from prismd.training.spectral_nn.examples import Box, Examples, held_out
@@ -49,9 +49,9 @@ def train_spectral(
     saturation: float | None = None,
 ) -> Trained:
     """Learn the pixels that `truth` marks, `spectrum` mixed into the ground, or both."""
-    options = Options(method="ace", saturation=saturation)
+    options = SpectralOptions(method="ace", saturation=saturation)
     wanted = Targets.on_bands([spectrum] if spectrum else [], cube.sensor, cube.data.shape[2])
-    scene = Scene.of_cube(cube, wanted, options)
+    scene = SpectralScene.of_cube(cube, wanted, options)
     box = held_out(truth, test_share) if truth and test_share else None
     if truth:
         taught = truth.within(box, inside=False) if box else truth
@@ -74,13 +74,13 @@ def train_spectral(
         network = training.train(examples, epochs, seed)
         parts = np.array_split(examples.ground - examples.centre, len(ground) // 1_024 + 1)
         log_odds = np.concatenate([training.forward(network, part)[0] for part in parts])
-    card = Card(
+    card = SpectralCard(
         label=label,
         sensor_bands=cube.data.shape[2],
         wavelength_nm=cube.sensor.wavelength_nm,
         bands=tuple(scene.basis.bands.tolist()),
         level=float(np.abs(ground.mean(0)).mean()),
-        tail=Tail.of(log_odds, min(10 / len(ground), 0.05)),
+        tail=TailModel.of(log_odds, min(10 / len(ground), 0.05)),
         upper_ground=float(np.quantile(log_odds, UPPER_GROUND)),
         marked_cube=fingerprint(cube.data) if truth else None,
         held_out=box,
@@ -107,7 +107,7 @@ def _unsuspected(cube: Cube, spectrum: Spectrum, saturation: float | None) -> Ar
     return clean
 
 
-def _pixels(scene: Scene, where: Array, seed: int) -> Array:
+def _pixels(scene: SpectralScene, where: Array, seed: int) -> Array:
     """Valid (pixels, bands in use) in the cube's units and a random order."""
     rng, share = np.random.default_rng(seed), MAX_PIXELS / max(int(where.sum()), 1)
     step, parts = max(1, 16_384 // where.shape[1]), []

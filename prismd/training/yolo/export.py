@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from prismd.messages import Sensor
 from prismd.pipeline.onnx_model import OnnxModel, save_model
-from prismd.pipeline.yolo.model import ANY_IMAGE, KIND, Card
-from prismd.training.yolo.head import Network
+from prismd.pipeline.yolo.model import ANY_IMAGE, KIND, YoloCard
+from prismd.training.yolo.head import YoloNetwork
 from prismd.training.yolo.networks import Design
 
 IOU = 0.45
@@ -23,14 +23,14 @@ IOU = 0.45
 HALF = ".half"
 
 
-class TrainedCard(Card, frozen=True, kw_only=True):
+class TrainedCard(YoloCard, frozen=True, kw_only=True):
     design: Design
 
 
 class Deployed(nn.Module):
     """A copy of a network that puts out YOLOv8's layout: (batch, 4 + classes, anchors)."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: YoloNetwork) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).cpu()
         self.eval()
@@ -42,7 +42,7 @@ class Deployed(nn.Module):
 
 
 def export(
-    network: Network,
+    network: YoloNetwork,
     path: Path,
     names: Sequence[str],
     size_px: int,
@@ -85,7 +85,7 @@ def read_card(path: Path) -> TrainedCard:
     return OnnxModel(path, "cpu").card(KIND, TrainedCard)
 
 
-def load_weights(network: Network, path: Path) -> None:
+def load_weights(network: YoloNetwork, path: Path) -> None:
     """Take each weight of an exported model that has a place of its shape in the network."""
     graph = onnx.load(path).graph
     stored = {

@@ -31,7 +31,7 @@ class Prediction(NamedTuple):
         return torch.cat([centres - distances[:, :2], centres + distances[:, 2:]], 1)
 
 
-class Network(nn.Module):
+class YoloNetwork(nn.Module):
     """An architecture with its head."""
 
     def __init__(self, design: Design) -> None:

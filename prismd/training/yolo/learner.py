@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from prismd.errors import InputError
-from prismd.training.yolo.head import Network
+from prismd.training.yolo.head import YoloNetwork
 from prismd.training.yolo.loss import detection_loss
 
 FORMAT = 1
@@ -21,10 +21,10 @@ WARM_UP = 0.04
 
 
 class Learner:
-    def __init__(self, network: Network, device: torch.device, learning_rate: float) -> None:
+    def __init__(self, network: YoloNetwork, device: torch.device, learning_rate: float) -> None:
         self.step, self.seconds = 0, 0.0
         self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.average: Network = copy.deepcopy(self.network).eval()
+        self.average: YoloNetwork = copy.deepcopy(self.network).eval()
         """The weights to use: an average over the latest steps."""
         self._device, self._peak_rate = device, learning_rate
         self._forward: nn.Module = self.network
@@ -97,7 +97,7 @@ class Learner:
         return {**latest, **self.average.state_dict(prefix="average.")}
 
 
-def _floats(network: Network) -> list[Tensor]:
+def _floats(network: YoloNetwork) -> list[Tensor]:
     return [each for each in network.state_dict().values() if each.is_floating_point()]
 
 

@@ -28,7 +28,7 @@ class Sample(NamedTuple):
     """As `Dataset.labels` gives them."""
 
 
-class Survey(NamedTuple):
+class DataSummary(NamedTuple):
     """What suits a data set."""
 
     planes: tuple[str, ...]
@@ -38,7 +38,7 @@ class Survey(NamedTuple):
     """Of an image's longer side, what nearly all objects fit within."""
 
 
-def survey(dataset: Dataset, images: Sequence[Path]) -> Survey:
+def summarise(dataset: Dataset, images: Sequence[Path]) -> DataSummary:
     """Images keep their size up to 640 px, but are enlarged up to twice if objects are tiny."""
     some = images[:: max(len(images) // 32, 1)]
     shapes, coloured = [], False
@@ -57,7 +57,7 @@ def survey(dataset: Dataset, images: Sequence[Path]) -> Survey:
         planes = ("i0", "i45", "i90")
     count = len(planes) or (3 if coloured else 1 if sensor.planes == COLOURS else int(channels))
     size_px = int(np.clip(np.ceil(size / 32) * 32, 64, USUAL_SIZE_PX))
-    return Survey(planes, count, size_px, float(np.percentile(extents, 95) / max(sides)))
+    return DataSummary(planes, count, size_px, float(np.percentile(extents, 95) / max(sides)))
 
 
 class Samples:

@@ -22,12 +22,12 @@ from prismd.pipeline.compute.workers import THREADS
 from prismd.progress import progress
 from prismd.training.yolo.augment import Batch, Batches, vary
 from prismd.training.yolo.export import export, load_weights, read_card
-from prismd.training.yolo.head import Network
+from prismd.training.yolo.head import YoloNetwork
 from prismd.training.yolo.learner import Learner
 from prismd.training.yolo.networks import Design
 from prismd.training.yolo.networks.pfod_net import PLANES
 from prismd.training.yolo.recipe import Recipe
-from prismd.training.yolo.samples import Samples, survey
+from prismd.training.yolo.samples import Samples, summarise
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class _Run:
             raise InputError(f"{dataset.file}: the 'val' images hold no labelled object")
         design, self._size_px, crop_px = _plan(dataset, images, recipe, start)
         torch.manual_seed(recipe.seed)
-        network = Network(design)
+        network = YoloNetwork(design)
         if start:
             load_weights(network, start)
         self.learner = Learner(network, device, recipe.learning_rate)
@@ -166,7 +166,7 @@ def _plan(
     dataset: Dataset, images: list[Path], recipe: Recipe, start: Path | None
 ) -> tuple[Design, int, int]:
     """The network, the size of its images, and that of the pieces that it is trained on."""
-    suits = survey(dataset, images)
+    suits = summarise(dataset, images)
     if start:
         card = read_card(start)
         design = msgspec.structs.replace(card.design, classes=len(dataset.names))

@@ -17,8 +17,8 @@ import prismd
 from prismd import subscriber, wire
 from prismd.daemon.config import Remote
 from prismd.daemon.control import client as control_client
-from prismd.daemon.stream import journal, publisher
-from prismd.daemon.stream.journal import Journal
+from prismd.daemon.stream import detection_log, publisher
+from prismd.daemon.stream.detection_log import DetectionLog
 from prismd.daemon.stream.publisher import Publisher
 from prismd.errors import InputError
 from prismd.messages import Gap
@@ -34,7 +34,7 @@ def endpoint():
 
 @contextmanager
 def publishing(endpoint, folder):
-    with closing(Publisher(endpoint, None)) as sender, closing(Journal(folder)) as log:
+    with closing(Publisher(endpoint, None)) as sender, closing(DetectionLog(folder)) as log:
         sender.start(log, list)
         sender.detect = lambda n, **fields: [
             sender.write(detection(log.seq, **fields)) for _ in range(n)
@@ -135,10 +135,10 @@ def test_a_newcomer_starts_from_now_and_a_heartbeat_tells_silence_from_death(
     st.lists(st.sampled_from(["detect"] * 6 + ["gap", "restart", "tear"]), max_size=40), st.data()
 )
 def test_the_log_gives_back_everything_from_any_seq(tmp_path_factory, monkeypatch, steps, data):
-    monkeypatch.setattr(journal, "FILE_BYTES", 500)
-    monkeypatch.setattr(journal, "PAGE_BYTES", 300)
+    monkeypatch.setattr(detection_log, "FILE_BYTES", 500)
+    monkeypatch.setattr(detection_log, "PAGE_BYTES", 300)
     folder, written = tmp_path_factory.mktemp("log"), []
-    log = Journal(folder)
+    log = DetectionLog(folder)
     for step in steps:
         if step in ("detect", "gap"):
             written.append(detection(log.seq) if step == "detect" else gap(len(written)))
@@ -149,7 +149,7 @@ def test_the_log_gives_back_everything_from_any_seq(tmp_path_factory, monkeypatc
             (folder / "mark.json").unlink()
             with max(folder.glob("*.jsonl")).open("ab") as file:
                 file.write(b'{"version":1,"type":"detection","se')
-        log = Journal(folder)
+        log = DetectionLog(folder)
     log.close()
     expected = [json.loads(wire.to_json(each)) for each in written]
     numbers = [each.get("seq") for each in expected]
@@ -163,10 +163,10 @@ def test_the_log_gives_back_everything_from_any_seq(tmp_path_factory, monkeypatc
 def test_whatever_is_lost_on_the_way_each_message_is_delivered_once(
     tmp_path_factory, monkeypatch, steps
 ):
-    monkeypatch.setattr(journal, "PAGE_BYTES", 300)
-    place, written, delivered = subscriber._Place(since=0), [], []
+    monkeypatch.setattr(detection_log, "PAGE_BYTES", 300)
+    place, written, delivered = subscriber._LogCursor(since=0), [], []
     run = {"time_ns": 0, "log": "", "run": "", "first_seq": 0, "first_position": 0, "uptime_s": 9}
-    with closing(Journal(tmp_path_factory.mktemp("log"))) as log:
+    with closing(DetectionLog(tmp_path_factory.mktemp("log"))) as log:
         for step, arrives in [*steps, *[("beat", True), ("page", True)] * (len(steps) + 1)]:
             if step in ("detect", "gap"):
                 written.append(detection(log.seq) if step == "detect" else gap(len(written)))
@@ -186,9 +186,9 @@ def test_whatever_is_lost_on_the_way_each_message_is_delivered_once(
 
 
 def test_a_full_disk_loses_neither_detections_nor_their_numbers(tmp_path):
-    log, limits = Journal(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    log, limits = DetectionLog(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
     with ThreadPoolExecutor(1) as thread, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(journal.log, "disabled", True)  # pytest's own files can't grow either
+        patch.setattr(detection_log.log, "disabled", True)  # pytest's own files can't grow either
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_000, limits[1]))
         try:
             thread.submit(lambda: [append(log, detection(seq)) for seq in range(20)]).result()
@@ -196,7 +196,7 @@ def test_a_full_disk_loses_neither_detections_nor_their_numbers(tmp_path):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "File too large" in log.error
     assert [each["seq"] for each in read(log, 0)] == list(range(20))
-    with closing(Journal(tmp_path)) as after_a_crash:
+    with closing(DetectionLog(tmp_path)) as after_a_crash:
         assert after_a_crash.seq == 20
     log.close()
     (file,) = tmp_path.glob("*.jsonl")

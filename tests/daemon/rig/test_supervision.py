@@ -121,7 +121,7 @@ def test_a_late_answer_serves_no_request_and_a_disarm_is_not_lost():
     arming.arm(60)
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        asker = lease.Asker(theirs)
+        asker = lease.LeaseClient(theirs)
         assert asker.lease() == 0
         asker.disarm("the interlock is open")
         answering = threading.Thread(target=lease.answer, args=(ours, "cam", arming))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from prismd.pipeline.dual_band.fusion import Candidates, Evidence, Thresholds, fuse
+from prismd.pipeline.dual_band.fusion import Candidates, Thresholds, TrackEvidence, fuse
 
 IS_CAT_EYE = np.array([True, False, False])
 LIMITS = Thresholds(trigger_score=0.6, trigger_area_px=50, accept_confidence=0.5, accept_margin=0.2)
@@ -44,7 +44,7 @@ def test_a_cat_eye_wins_a_near_tie_but_not_a_clear_one():
 
 
 def test_a_track_outlasts_one_wrong_frame_but_follows_a_lasting_change():
-    evidence, optic, sign = Evidence(), [0.9, 0.1], [0.0, 1.0]
+    evidence, optic, sign = TrackEvidence(), [0.9, 0.1], [0.0, 1.0]
 
     def add(probabilities):
         return evidence.add([7], np.array([probabilities]))[1][0]

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from prismd.errors import InputError
 from prismd.messages import Frame, Gap, Optics, Sensor
 from prismd.pipeline.dual_band.pairing import Pairing, Pairs
-from prismd.sim.dual_band.block import Block
+from prismd.sim.dual_band.block import AcquisitionBlock
 from prismd.sim.dual_band.data_set import PAIRING, pair_of
 
 STILL = Pairing(band_ratio=2, shift_px=(0, 0))
@@ -76,7 +76,7 @@ def test_frames_of_another_rig_are_refused(optics, cause):
 
 @pytest.mark.parametrize("range_m", [100, 600, 2_100])
 def test_spots_lie_within_half_a_pixel_of_each_other_once_registered(range_m):
-    block, pairs = Block(1, range_m, 384, 12), Pairs(PAIRING)
+    block, pairs = AcquisitionBlock(1, range_m, 384, 12), Pairs(PAIRING)
     planes = pair_of(block, 0, pairs)
     assert np.hypot(*(pairs.shift - block.offset(0))) < 0.2 < np.hypot(*block.offset(0))
     x0, y0, x1, y1 = next(
@@ -89,7 +89,7 @@ def test_spots_lie_within_half_a_pixel_of_each_other_once_registered(range_m):
 
 def test_the_last_shift_serves_while_there_is_nothing_to_match():
     pairs = Pairs(PAIRING)
-    pair_of(Block(1, 300, 256), 0, pairs)
+    pair_of(AcquisitionBlock(1, 300, 256), 0, pairs)
     measured = pairs.shift
     assert len([each for frame in trigger(9, 9) for each in pairs.add(frame)]) == 1
     assert pairs.shift == measured is not None

@@ -10,7 +10,7 @@ from prismd.errors import InputError
 from prismd.messages import Detection, Frame, Gap, Range, State
 from prismd.pipeline.dual_band.features import FEATURES
 from prismd.pipeline.dual_band.stage import DualBand, DualBandStage
-from prismd.sim.dual_band.block import BAND_RATIO, Block
+from prismd.sim.dual_band.block import BAND_RATIO, AcquisitionBlock
 from prismd.sim.dual_band.returns import OPTICS
 
 MODELS = Path(__file__).parents[3] / "configs/models"
@@ -43,7 +43,7 @@ def matched(found, block, pulse=0, misses=0):
 
 @pytest.fixture(scope="module")
 def block():
-    return Block(7, 300, 448, 10)
+    return AcquisitionBlock(7, 300, 448, 10)
 
 
 def test_the_pair_comes_before_detections_that_carry_their_evidence(block):
@@ -63,7 +63,10 @@ def test_the_pair_comes_before_detections_that_carry_their_evidence(block):
 def test_five_frames_of_a_track_halve_the_class_errors():
     errors = Counter()
     for seed in range(24):
-        block, stage = Block(seed, (1_200, 1_600, 2_100)[seed % 3], 384), DualBandStage(settings())
+        block, stage = (
+            AcquisitionBlock(seed, (1_200, 1_600, 2_100)[seed % 3], 384),
+            DualBandStage(settings()),
+        )
         for pulse in range(5):
             for label, on in matched(detections(stage, block.frames(pulse)), block, pulse, 2):
                 errors["frame"] += (next(iter(on.details["frame_scores"])) != label) / 5
@@ -116,7 +119,7 @@ def test_a_spot_that_only_one_camera_sees_is_not_classified(block):
 
 @pytest.mark.parametrize(("range_m", "method"), [(300, "network"), (1_000, "spots")])
 def test_a_network_serves_its_ranges_and_the_spot_finder_the_rest(range_m, method):
-    block = Block(2, range_m, 330)
+    block = AcquisitionBlock(2, range_m, 330)
     stage = DualBandStage(settings(networks=[{"model": NETWORK, "from_m": 200, "to_m": 500}]))
     pairs = [*matched(detections(stage, block.frames(0)), block)]
     assert {on.method for _, on in pairs} == {f"dual-band-{method}"}
@@ -124,7 +127,7 @@ def test_a_network_serves_its_ranges_and_the_spot_finder_the_rest(range_m, metho
 
 
 def test_a_network_finds_in_crops_what_it_finds_in_the_whole_image():
-    block = Block(3, 400, 450, 6)
+    block = AcquisitionBlock(3, 400, 450, 6)
     stages = (DualBandStage(settings(networks=[{"model": NETWORK}], whole_image=w)) for w in (0, 1))
     found = (matched(detections(stage, block.frames(0)), block) for stage in stages)
     for (_, in_crop), (_, in_whole) in zip(*found, strict=True):

@@ -5,7 +5,7 @@ import numpy as np
 from prismd.formats.cube import Cube
 from prismd.messages import Detection, Frame, Gap, Scores
 from prismd.pipeline.compute.workers import single_threaded_blas
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.stage import SpectralStage
 from prismd.sim.flight import Flight, SimFlight
 
@@ -21,7 +21,7 @@ def scene(lines, samples=48, bands=32, every=25, **settings):
 
 def fly(cube, spectra=(), **options):
     """The score map, detections and gaps of a cube that arrives line by line."""
-    stage, out = SpectralStage(spectra, Options(**options), 500), []
+    stage, out = SpectralStage(spectra, SpectralOptions(**options), 500), []
     with single_threaded_blas():
         for seq, line in enumerate(cube.data):
             out += stage.process(

@@ -13,8 +13,8 @@ from prismd.formats.cube import open_cube
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Detection, Frame, Scores
 from prismd.pipeline.compute import workers
-from prismd.pipeline.spectral.detect import Fitted
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.detect import CubeDetector
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.stage import Spectral, SpectralStage
 from prismd.sim.flight import SCALE, Flight, SimFlight
 from prismd.sim.materials import green_plastic
@@ -41,7 +41,7 @@ def collect(messages):
 
 def streamed(cube, target=None, reject=None):
     spectra, rejects = ([] if v is None else [Spectrum("target", v)] for v in (target, reject))
-    stage = SpectralStage(spectra, Options(), 2_000, rejects)
+    stage = SpectralStage(spectra, SpectralOptions(), 2_000, rejects)
     return collect(
         [*(out for frame in frames(cube) for out in stage.process(frame)), *stage.finish()]
     )
@@ -164,7 +164,9 @@ def test_a_reject_that_cannot_work_is_refused(method, reject, cause):
 @either_kind
 def test_lines_on_either_side_of_a_gap_are_not_neighbours(caplog, target):
     kept = [y for y in range(3_000) if y % 97 < 11]
-    stage = SpectralStage([] if target is None else [Spectrum("t", target)], Options(), 2_000)
+    stage = SpectralStage(
+        [] if target is None else [Spectrum("t", target)], SpectralOptions(), 2_000
+    )
     lines = (Frame(source="vnir", time_ns=y, seq=y, data=EMPTY.line(y) / SCALE) for y in kept)
     messages = [*(out for line in lines for out in stage.process(line)), *stage.finish()]
     assert [each.seq for each in messages if isinstance(each, Scores)] == kept
@@ -212,7 +214,9 @@ def test_a_sliver_of_data_in_a_large_empty_frame_is_enough():
 def test_a_detection_comes_two_lines_after_its_object(target):
     cube = cube_of(EMPTY, 120)
     plant(cube, np.s_[99:102, 29:32], PLASTIC, 0.9)
-    stage = SpectralStage([] if target is None else [Spectrum("t", target)], Options(), 2_000)
+    stage = SpectralStage(
+        [] if target is None else [Spectrum("t", target)], SpectralOptions(), 2_000
+    )
     heard = [
         frame.seq
         for frame in frames(cube)
@@ -264,7 +268,7 @@ def test_the_review_tier_adds_objects_and_changes_no_detection(method):
 
 def test_other_lines_can_be_tried_on_a_fitted_detector():
     cube = cube_of(EMPTY)
-    fitted = Fitted(open_cube(cube), [Spectrum("plastic", PLASTIC)], Options())
+    fitted = CubeDetector(open_cube(cube), [Spectrum("plastic", PLASTIC)], SpectralOptions())
     trial = cube[100:116].copy()
     plant(trial, np.s_[8, 60], PLASTIC, 0.6)
     assert np.argwhere(fitted.significance(trial) > fitted.options.sigmas).tolist() == [[8, 60, 0]]

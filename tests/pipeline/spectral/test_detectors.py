@@ -14,8 +14,8 @@ from prismd.formats.spectrum import Spectrum
 from prismd.messages import Sensor
 from prismd.pipeline.spectral.methods import clusters, detectors, refitted
 from prismd.pipeline.spectral.methods.reservoir import SIZE, Reservoir
-from prismd.pipeline.spectral.objects import Objects
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.objects import ObjectFinder
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.pixels import Basis
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.stage import Spectral
@@ -187,7 +187,7 @@ def test_bdslrsr_beats_rx_on_the_real_cubes_and_by_default_finds_most_objects(da
     for path in sorted(data.glob("cubes/*/anomalies.png")):
         cube = open_cube(path.with_name("cube.hdr"))
         truth = read_mask(path, cube)
-        rows.append([run(cube, truth, [], [], Options(**each)).figures for each in choices])
+        rows.append([run(cube, truth, [], [], SpectralOptions(**each)).figures for each in choices])
     assert np.mean([ours.auc - rx.auc for ours, _, rx in rows]) > 0.01
     assert np.mean([ours.objects_found / ours.objects for ours, _, _ in rows]) > 0.55
     assert np.mean([ours.false_detections for ours, _, _ in rows]) < 7
@@ -204,6 +204,8 @@ def test_stored_settings_take_a_new_methods_rate_unless_one_was_given(given, sig
 
 def test_part_of_a_detection_is_not_offered_for_review_as_well():
     sigmas = np.array([[6, 2.5, 4, 0, 4]])
-    objects = Objects("", ["anomaly"], Options(method="sr", review_rate=1e-3, **STRICT))
+    objects = ObjectFinder(
+        "", ["anomaly"], SpectralOptions(method="sr", review_rate=1e-3, **STRICT)
+    )
     found = objects.add(0, [0], Scored.of(sigmas, sigmas, 2)) + objects.close()
     assert [each.box for each in found] == [(0, 0, 3, 1), (4, 0, 5, 1)]

@@ -17,7 +17,7 @@ from prismd.pipeline.spectral.methods.neighbours import (
     local_median,
     nearest_on_ring,
 )
-from prismd.pipeline.spectral.pixels import Basis, Block
+from prismd.pipeline.spectral.pixels import Basis, PixelBlock
 
 shapes = st.tuples(st.integers(1, 20), st.just(2), st.integers(1, 40))
 
@@ -95,7 +95,7 @@ def test_a_window_gives_the_same_however_the_lines_are_cut(counts, detector):
 @given(st.lists(st.booleans(), min_size=1, max_size=40))
 def test_sharpening_pairs_only_valid_pixels(valid):
     basis = Basis(np.arange(3), np.zeros(3, "f4"), Sensor())
-    block = Block.of(basis, random((len(valid), 3)) * np.c_[valid])
+    block = PixelBlock.of(basis, random((len(valid), 3)) * np.c_[valid])
     before = block.data.copy()
     own = before[:, : len(valid)]
     further = np.roll(own, -3, 1)

@@ -15,8 +15,8 @@ from prismd.errors import InputError
 from prismd.messages import Detection, Frame, Gap, Idle, Scores
 from prismd.pipeline.spectral import background
 from prismd.pipeline.spectral.methods import recursive
-from prismd.pipeline.spectral.objects import Objects
-from prismd.pipeline.spectral.options import Options
+from prismd.pipeline.spectral.objects import ObjectFinder
+from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.stage import Spectral
 from prismd.pipeline.stage import Chain
@@ -203,8 +203,8 @@ def test_a_frame_that_is_no_line_is_refused(stage, line, cause):
     method=st.sampled_from(["cem", "cbad"]),
 )
 def test_objects_are_the_connected_components_that_hold_a_hit(sigmas, cuts, method):
-    options = Options(method=method, false_alarm_rate=1e-6)
-    objects, found, y = Objects("vnir", ("plastic",), options), [], 0
+    options = SpectralOptions(method=method, false_alarm_rate=1e-6)
+    objects, found, y = ObjectFinder("vnir", ("plastic",), options), [], 0
     for lines in np.split(sigmas, sorted(cuts)):
         found += objects.add(y, [0] * len(lines), Scored.of(*[lines.reshape(1, -1)] * 2, least=2))
         y += len(lines)

@@ -10,7 +10,7 @@ from prismd.messages import Sensor
 from prismd.pipeline.full_scale import image_scale
 from prismd.pipeline.yolo.boxes import suppress
 from prismd.pipeline.yolo.channels import channels_of
-from prismd.pipeline.yolo.detector import Detector, Options
+from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from prismd.pipeline.yolo.letterbox import fit, letterbox
 from prismd.pipeline.yolo.tiles import join, tile_windows
 from tests.yolo_models import brightness_model
@@ -99,17 +99,17 @@ def test_a_piece_cut_by_a_tile_goes_only_if_its_object_was_seen_whole():
 def test_a_small_object_survives_only_with_tiles(tmp_path):
     path, frame = brightness_model(tmp_path / "m.onnx", 1), np.zeros((256, 512), np.uint8)
     frame[136:144, 328:336] = 255
-    assert not len(Detector(path, Options(confidence=0.6))(frame).boxes)
-    tiled = Detector(path, Options(confidence=0.6, tile_px=64, tile_overlap=0.5))
+    assert not len(YoloDetector(path, YoloOptions(confidence=0.6))(frame).boxes)
+    tiled = YoloDetector(path, YoloOptions(confidence=0.6, tile_px=64, tile_overlap=0.5))
     assert tiled(frame).boxes.tolist() == [[328, 136, 336, 144, 1, 0]]
 
 
 def test_channels_that_do_not_fit_are_refused(tmp_path):
     path = brightness_model(tmp_path / "m.onnx", 8)
     with pytest.raises(InputError, match="takes 8 channels, but `planes` names 2"):
-        Detector(path, Options(planes=("s0", "dolp")))
+        YoloDetector(path, YoloOptions(planes=("s0", "dolp")))
     with pytest.raises(InputError, match="takes 8 channels, but the input has 3"):
-        Detector(path)(np.zeros((3, 64, 64)))
+        YoloDetector(path)(np.zeros((3, 64, 64)))
     with pytest.raises(InputError, match="no usable dolp: it has s0"):
         fitted(np.zeros((1, 8, 8)), Sensor(layout="planes", planes=("s0",)), ("dolp",))
     with pytest.raises(InputError, match="no usable gren"):
@@ -125,14 +125,14 @@ def test_a_wavelength_takes_the_nearest_good_band():
 def test_only_a_pixel_that_has_no_data_in_any_channel_is_left_out(tmp_path):
     data = np.zeros((3, 64, 64), np.uint8)
     data[0, 16:] = 255
-    detector = Detector(brightness_model(tmp_path / "m.onnx", 3), Options(confidence=0.6))
+    detector = YoloDetector(brightness_model(tmp_path / "m.onnx", 3), YoloOptions(confidence=0.6))
     found = detector(data, Sensor(layout="planes", ignore=0))
     assert (found.blind_pixels, len(found.boxes)) == (16 * 64, 6 * 8)
     assert fitted(data, Sensor(layout="planes", ignore=0))[:, -1, 0].tolist() == [1, 0, 0]
 
 
 def test_odd_arrays_give_the_plain_ones_result_or_are_refused(tmp_path):
-    detector = Detector(brightness_model(tmp_path / "m.onnx", 1), Options(confidence=0.6))
+    detector = YoloDetector(brightness_model(tmp_path / "m.onnx", 1), YoloOptions(confidence=0.6))
     plain = np.zeros((64, 64), np.float32)
     plain[8:16, 24:32] = 1
     alike = [plain.astype(kind) for kind in (">f4", "f2", "f8")]

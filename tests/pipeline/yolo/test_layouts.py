@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prismd.errors import InputError
-from prismd.pipeline.yolo.detector import Detector, Options
+from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from tests.yolo_models import ANCHORS, brightness_model, constant_model
 
 IMAGE = np.zeros((3, 64, 128), np.uint8)  # halved, and padded by 16 rows
@@ -27,7 +27,9 @@ def output(layout, classes):
 @pytest.mark.parametrize("layout", ["v5", "v8", "end-to-end"])
 def test_each_layout_is_recognised_and_mapped_to_the_frame(tmp_path, layout, classes, named):
     metadata = {"names": {k: f"thing{k}" for k in range(classes)}} if named else {}
-    detector = Detector(constant_model(tmp_path / "m.onnx", output(layout, classes), **metadata))
+    detector = YoloDetector(
+        constant_model(tmp_path / "m.onnx", output(layout, classes), **metadata)
+    )
     assert detector.model.layout == layout
     assert detector.model.label(classes - 1) == f"{'thing' if named else 'class'}{classes - 1}"
     np.testing.assert_allclose(detector(IMAGE).boxes, [[60, 18, 100, 38, 0.72, classes - 1]], 1e-6)
@@ -38,14 +40,14 @@ def test_each_layout_is_recognised_and_mapped_to_the_frame(tmp_path, layout, cla
 )
 def test_half_floats_batches_and_dynamic_sizes_run(tmp_path, how):
     path = constant_model(tmp_path / "m.onnx", output("v8", 1), imgsz=[64, 64], **how)
-    assert Detector(path)(np.zeros((64, 64))).boxes[0, :4].tolist() == [30, 25, 50, 35]
+    assert YoloDetector(path)(np.zeros((64, 64))).boxes[0, :4].tolist() == [30, 25, 50, 35]
 
 
 def test_an_ambiguous_model_runs_only_once_its_layout_is_given(tmp_path):
     path = constant_model(tmp_path / "m.onnx", output("v8-transposed", 2))
     with pytest.raises(InputError, match=r"\[1, 84, 6\] is ambiguous.*set `layout`"):
-        Detector(path)
-    found = Detector(path, Options(layout="v8-transposed"))(IMAGE)
+        YoloDetector(path)
+    found = YoloDetector(path, YoloOptions(layout="v8-transposed"))(IMAGE)
     assert found.boxes[:, 4:].tolist() == [[pytest.approx(0.72), 1]]
 
 
@@ -71,7 +73,7 @@ def test_an_ambiguous_model_runs_only_once_its_layout_is_given(tmp_path):
 )
 def test_a_wrong_model_is_refused_with_the_reason(tmp_path, table, how, reason):
     with pytest.raises(InputError, match=reason):
-        Detector(constant_model(tmp_path / "m.onnx", table, **how))
+        YoloDetector(constant_model(tmp_path / "m.onnx", table, **how))
 
 
 def test_yolov5_runs_beside_its_raw_maps_and_suppresses_as_it_does_itself(tmp_path):
@@ -79,19 +81,19 @@ def test_yolov5_runs_beside_its_raw_maps_and_suppresses_as_it_does_itself(tmp_pa
     table[6, 0] += 6  # an overlap of 0.54
     maps = [np.zeros((3, side, side, 7)) for side in (8, 4, 2)]
     path = constant_model(tmp_path / "m.onnx", table, maps=maps, stride=32, names=["a", "b"])
-    assert len(Detector(path)(IMAGE).boxes) == 1
-    assert len(Detector(path, Options(iou=0.7))(IMAGE).boxes) == 2
+    assert len(YoloDetector(path)(IMAGE).boxes) == 1
+    assert len(YoloDetector(path, YoloOptions(iou=0.7))(IMAGE).boxes) == 2
 
 
 @pytest.mark.parametrize(("rows", "full"), [(20, True), (19, False)])
 def test_a_model_that_fills_its_own_limit_may_have_missed_objects(tmp_path, rows, full):
     table = np.pad([[30, 25, 50, 35, 0.7, 0]] * rows, ((0, 20 - rows), (0, 0)))
     path = constant_model(tmp_path / "m.onnx", table, args={"nms": True})
-    assert Detector(path)(IMAGE).overflowed == full
+    assert YoloDetector(path)(IMAGE).overflowed == full
 
 
 def test_a_size_that_the_model_fails_on_is_refused(tmp_path):
-    detector = Detector(brightness_model(tmp_path / "m.onnx", 3, side="any", imgsz=[64, 64]))
+    detector = YoloDetector(brightness_model(tmp_path / "m.onnx", 3, side="any", imgsz=[64, 64]))
     with pytest.raises(InputError, match="fails on an image of 64×32"):
         detector(IMAGE)
 
@@ -112,6 +114,6 @@ def test_any_metadata_is_read_or_refused(tmp_path, key, text, cut):
     metadata = VALID | {key: VALID[key][: cut.start or 0] + text + VALID[key][cut.stop or 70 :]}
     path = constant_model(tmp_path / "m.onnx", output("v8", 1), (1, "c", "h", "w"), **metadata)
     try:
-        assert Detector(path).model.layout == "v8"
+        assert YoloDetector(path).model.layout == "v8"
     except InputError as error:
         assert str(error).startswith(str(path))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from prismd.errors import InputError
 from prismd.messages import Detection, Frame, Gap, Idle, Sensor, State
 from prismd.pipeline.stage import Chain, check_fit
-from prismd.pipeline.yolo.detector import Detector
+from prismd.pipeline.yolo.detector import YoloDetector
 from prismd.pipeline.yolo.stage import Yolo, YoloStage
 from tests.yolo_models import brightness_model
 
@@ -61,7 +61,7 @@ def test_what_was_not_examined_is_a_gap(settings):
 
 
 def test_a_network_that_overflows_gives_a_gap(settings):
-    detector = Detector(settings.model, settings)
+    detector = YoloDetector(settings.model, settings)
     detector.model.run = lambda image: np.full((5, 84), np.nan)
     (gap,) = run(Chain([YoloStage(detector, 10)]), [image(3)], Gap)
     assert (gap.first, gap.reason, "NaN" in gap.detail) == (3, "failed", True)
@@ -120,7 +120,7 @@ def test_an_object_in_pushbroom_lines_is_reported_at_its_line(settings, cell, pa
 @pytest.mark.parametrize("views", [(56.2, 55.8), (55.8, 56.2), (60, None), (None, 52)])
 def test_an_object_where_strips_meet_is_reported_once_however_they_see_it(settings, views):
     """The first strip is of lines 0 to 64 and the second starts at 48, so they meet at 56."""
-    detector = Detector(settings.model, settings.model_copy(update={"planes": ("1",)}))
+    detector = YoloDetector(settings.model, settings.model_copy(update={"planes": ("1",)}))
     outputs = np.zeros((3, 5, 84))
     for output, y, first in zip(outputs, views, (0, 48), strict=False):
         output[:, 0] = (20, y - first, 6, 6, 0.9) if y else 0

@@ -8,7 +8,7 @@ from prismd.formats.yolo_dataset import open_dataset
 from prismd.pipeline.onnx_model import OnnxModel
 from prismd.training.yolo import trainer
 from prismd.training.yolo.export import Deployed, export, load_weights, read_card
-from prismd.training.yolo.head import Network
+from prismd.training.yolo.head import YoloNetwork
 from prismd.training.yolo.learner import Learner
 from prismd.training.yolo.networks import Design
 from prismd.training.yolo.networks.pfod_net import DCASPP, PLANES, PTFE, polarimetric_features
@@ -50,7 +50,7 @@ def test_parameter_counts_are_the_papers():
         design = Design(
             architecture="pfod-net", channels=3, classes=4, planes=PLANES, without=without
         )
-        return parameters(Network(design)) / 1e6
+        return parameters(YoloNetwork(design)) / 1e6
 
     assert (parameters(PTFE()), parameters(DCASPP(256))) == (614, 109_979)
     counts = millions("ptfe", "dcaspp", "ghost"), millions("ghost"), millions()
@@ -72,7 +72,7 @@ def test_ptfe_starts_by_passing_the_analyser_images_on():
 
 
 def test_ptfe_in_use_is_as_it_was_trained():
-    network = Network(read_card(SHIPPED).design).eval()
+    network = YoloNetwork(read_card(SHIPPED).design).eval()
     load_weights(network, SHIPPED)
     ptfe, stem = network.body.ptfe, network.body.detector.stem
     images = torch.rand(1, 3, 32, 64, generator=torch.manual_seed(0))
@@ -81,7 +81,7 @@ def test_ptfe_in_use_is_as_it_was_trained():
 
 
 def test_the_export_matches_pytorch_at_another_size(tmp_path):
-    network = Network(read_card(SHIPPED).design)
+    network = YoloNetwork(read_card(SHIPPED).design)
     load_weights(network, SHIPPED)
     export(network, tmp_path / "m.onnx", ["car", "person"], 320, compact=True)
     images = torch.rand(1, 3, 96, 160, generator=torch.manual_seed(0))

@@ -1,16 +1,10 @@
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 from typer import Argument, Option
 
+from prismd.cli.options import Split
 from prismd.errors import InputError
-
-
-class Split(StrEnum):
-    TRAIN = "train"
-    VAL = "val"
-    TEST = "test"
 
 
 def command(
@@ -18,7 +12,7 @@ def command(
         list[Path], Argument(metavar="RECORDING...", help="Each is one acquisition block.")
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The data set to start or to add to.")],
-    split: Annotated[Split, Option(help="Where the pairs go.")] = Split.TRAIN,
+    split: Annotated[Split, Option(help="Where the pairs go.")] = "train",
     every: Annotated[int, Option(metavar="N", min=1, help="Keep one pair in so many.")] = 10,
     range_m: Annotated[
         float | None, Option("--range", metavar="METRES", help="For pairs that have no range.")
@@ -39,5 +33,5 @@ def command(
         counts = export_pairs(path, out, split, every, source, range_m)
         print(f"{path}: pairs {', '.join(f'{what} {count:,}' for what, count in counts.items())}")
         if not (out / "data.yaml").exists():
-            write_description(out, LABELS, OPTICS, [each.value for each in Split], "recorded pairs")
+            write_description(out, LABELS, OPTICS, get_args(Split), "recorded pairs")
     print(f"Name your classes in {out / 'data.yaml'}, and save labels in {out / 'labels' / split}")

@@ -50,7 +50,7 @@ def command(
     try:
         import pycocotools  # noqa: F401  (needed only at the end, when it would be too late)
 
-        from prismd.pipeline.dual_band.candidates import Network
+        from prismd.pipeline.dual_band.candidates import CandidateNetwork
         from prismd.training.dual_band.search import FAMILIES
         from prismd.training.dual_band.thresholds import set_thresholds
         from prismd.training.dual_band.trainer import train
@@ -59,7 +59,7 @@ def command(
     out.parent.mkdir(parents=True, exist_ok=True)
     report = out.with_suffix(".txt")
     if network:  # a fault in either should not wait for the end of the search
-        Network(network, dataset.names)
+        CandidateNetwork(network, dataset.names)
         dataset.images("val")
     if not start:
         chosen = [*dict.fromkeys(families or FAMILIES)]

@@ -87,7 +87,7 @@ class AttnFuse(nn.Module):
         return x * weights
 
 
-class Body(nn.Module):
+class DbMsaf(nn.Module):
     def __init__(self, design: Design) -> None:
         super().__init__()
         w3, w4, w5 = map(design.scaled, (64, 128, 256))
@@ -110,4 +110,4 @@ class Body(nn.Module):
 
 
 def build(design: Design) -> nn.Module:
-    return Body(design)
+    return DbMsaf(design)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from prismd.errors import InputError
 from prismd.training.yolo.blocks import SPPF, C2f, Conv, Stem
 from prismd.training.yolo.networks import Design
-from prismd.training.yolo.networks.yolov8n import Body
+from prismd.training.yolo.networks.yolov8n import Yolov8n
 
 PARTS = ("ptfe", "dcaspp", "ghost")
 PLANES = ("i0", "i45", "i90")
@@ -145,7 +145,7 @@ class GhostBottleneck(nn.Module):
 
 
 class PfodNet(nn.Module):
-    def __init__(self, ptfe: PTFE | None, detector: Body) -> None:
+    def __init__(self, ptfe: PTFE | None, detector: Yolov8n) -> None:
         super().__init__()
         self.ptfe, self.detector = ptfe, detector
 
@@ -157,9 +157,9 @@ class PfodNet(nn.Module):
 def build(design: Design) -> nn.Module:
     pool = SPPF if "dcaspp" in design.without else DCASPP
     if "ghost" in design.without:
-        body = Body(design, pool)
+        body = Yolov8n(design, pool)
     else:
-        body = Body(design, pool, partial(C2f, unit=GhostBottleneck, conv=GhostConv), GhostConv)
+        body = Yolov8n(design, pool, partial(C2f, unit=GhostBottleneck, conv=GhostConv), GhostConv)
     if "ptfe" in design.without:
         return PfodNet(None, body)
     if design.planes != PLANES:

@@ -12,7 +12,7 @@ PARTS = ()
 plain_mix = partial(C2f, unit=partial(Bottleneck, shortcut=False))
 
 
-class Body(nn.Module):
+class Yolov8n(nn.Module):
     """Backbone and neck. `pool` ends the backbone; `mix` and `conv` make up the neck."""
 
     def __init__(
@@ -36,4 +36,4 @@ class Body(nn.Module):
 
 
 def build(design: Design) -> nn.Module:
-    return Body(design)
+    return Yolov8n(design)

@@ -14,7 +14,7 @@ WAITING_BYTES = 4 << 20
 MAX_MESSAGES = 8_192
 
 
-Order = Callable[[], Iterable[Message]]
+Task = Callable[[], Iterable[Message]]
 """Work for the stages' thread, at its place in the stream. It is never dropped."""
 
 
@@ -23,10 +23,10 @@ class Dropped:
     gap: Gap
 
 
-Item = Message | Order | Dropped
+Item = Message | Task | Dropped
 
 
-class Inbox:
+class InputQueue:
     """A source that can wait does so. For any other, the oldest frames make way and leave a gap."""
 
     def __init__(self, can_wait: bool, room_bytes: float, room_s: float) -> None:

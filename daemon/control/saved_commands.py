@@ -1,4 +1,4 @@
-"""An operator's orders, kept so that a daemon that dies comes back as it was and not as configured.
+"""An operator's commands, kept so that a daemon that dies comes back as it was.
 
 They lie in the daemon's runtime folder, which an orderly stop and a reboot both empty.
 """
@@ -17,7 +17,7 @@ from prismd.errors import explain
 log = logging.getLogger(__name__)
 
 
-class Orders(msgspec.Struct):
+class Commands(msgspec.Struct):
     config: str
     """A digest of the stages that they were given for."""
     changes: list[requests.Set] = []
@@ -25,21 +25,21 @@ class Orders(msgspec.Struct):
     """The folder of a recording that was begun by command."""
 
 
-class Carryover:
+class SavedCommands:
     def __init__(self, folder: Path, configured: object) -> None:
-        self._path = folder / instance.ORDERS
-        self.orders = Orders(hashlib.sha256(msgspec.json.encode(configured)).hexdigest())
+        self._path = folder / instance.COMMANDS
+        self.commands = Commands(hashlib.sha256(msgspec.json.encode(configured)).hexdigest())
         with suppress(OSError, ValueError):
-            kept = msgspec.msgpack.decode(self._path.read_bytes(), type=Orders)
-            if kept.config == self.orders.config:
-                self.orders = kept
+            kept = msgspec.msgpack.decode(self._path.read_bytes(), type=Commands)
+            if kept.config == self.commands.config:
+                self.commands = kept
             else:
-                log.warning("the config has changed, so the last run's orders are left out")
+                log.warning("the config has changed, so the last run's commands are left out")
 
     def save(self) -> None:
         unfinished = self._path.with_suffix(".part")
         try:
-            unfinished.write_bytes(msgspec.msgpack.encode(self.orders))
+            unfinished.write_bytes(msgspec.msgpack.encode(self.commands))
             unfinished.rename(self._path)
         except OSError as error:
-            log.error("this order will not outlast a crash: %s", explain(error))
+            log.error("this command will not outlast a crash: %s", explain(error))

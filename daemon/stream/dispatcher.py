@@ -28,7 +28,7 @@ class Sink(Protocol):
     def write(self, message: Message) -> None: ...
 
 
-class Outlet:
+class OutputDispatcher:
     def __init__(self, sinks: Sequence[Sink], recorder: Recorder) -> None:
         self.sinks, self.seq = list(sinks), 0
         self.publisher: Publisher | None = None

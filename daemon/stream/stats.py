@@ -10,7 +10,7 @@ RATE_WINDOW_S = 3.0
 MAX_STATES = 256
 
 
-class Meter:
+class SourceStats:
     """The stages' thread writes to it, and any thread may read."""
 
     def __init__(self) -> None:

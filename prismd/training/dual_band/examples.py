@@ -15,12 +15,12 @@ from prismd.pipeline.dual_band.features import measure
 from prismd.pipeline.dual_band.fusion import Candidates
 from prismd.progress import progress
 from prismd.training.dual_band.labelled import block_and_range, read_pair
-from prismd.training.dual_band.search import Samples
+from prismd.training.dual_band.search import FeatureSet
 
 log = logging.getLogger(__name__)
 
 
-class Scene(NamedTuple):
+class Example(NamedTuple):
     """One pair."""
 
     block: str
@@ -49,21 +49,21 @@ def labelled_images(dataset: Dataset, split: str) -> list[Path]:
     return kept
 
 
-def read_scenes(
+def read_examples(
     dataset: Dataset, images: Sequence[Path], find: Callable[[Array], Candidates] = spots_in
-) -> list[Scene]:
+) -> list[Example]:
     scenes, places = [], [block_and_range(image) for image in images]
     pairs = in_parallel(lambda image: read_pair(dataset, image), images)
     with progress("reading", len(images), "pair") as bar:
         for place, (planes, truth) in zip(places, pairs, strict=True):
             found = find(planes)
             features = measure(planes, truth[:, :4]), measure(planes, found.boxes)
-            scenes.append(Scene(*place, truth, features[0], found, features[1]))
+            scenes.append(Example(*place, truth, features[0], found, features[1]))
             bar.update()
     return scenes
 
 
-def samples_of(scenes: Sequence[Scene], clutter: int) -> Samples:
+def samples_of(scenes: Sequence[Example], clutter: int) -> FeatureSet:
     """The labelled objects, and the stray candidates as the class `clutter`."""
     features, classes, blocks = [], [], []
     for scene in scenes:
@@ -71,4 +71,4 @@ def samples_of(scenes: Sequence[Scene], clutter: int) -> Samples:
         features += [scene.truth_features, strays]
         classes += [scene.truth[:, 4].astype(int), np.full(len(strays), clutter)]
         blocks += [scene.block] * (len(scene.truth) + len(strays))
-    return Samples(np.concatenate(features), np.concatenate(classes), np.array(blocks))
+    return FeatureSet(np.concatenate(features), np.concatenate(classes), np.array(blocks))

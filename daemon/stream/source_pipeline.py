@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from prismd.daemon.config import Source
 from prismd.daemon.recording.bundle import Bundle, readable
 from prismd.daemon.recording.recorder import Recorder
-from prismd.daemon.stream.inbox import Dropped, Inbox, Order
-from prismd.daemon.stream.meter import Meter
-from prismd.daemon.stream.outlet import Outlet
+from prismd.daemon.stream.dispatcher import OutputDispatcher
+from prismd.daemon.stream.input_queue import Dropped, InputQueue, Task
+from prismd.daemon.stream.stats import SourceStats
 from prismd.formats.recording import Role
 from prismd.messages import Frame, Message, Pose, Range, State
 from prismd.pipeline.changes import NAVIGATION_KEPT, Change, Changeable
@@ -21,13 +21,15 @@ log = logging.getLogger(__name__)
 STALL_S = 10.0
 
 
-class Lane:
-    def __init__(self, name: str, source: Source, outlet: Outlet, recorder: Recorder) -> None:
-        self.name, self.meter = name, Meter()
-        self.inbox = Inbox(source.driver.can_wait, source.queue_mb * 1e6, source.queue_s)
+class SourcePipeline:
+    def __init__(
+        self, name: str, source: Source, dispatcher: OutputDispatcher, recorder: Recorder
+    ) -> None:
+        self.name, self.stats = name, SourceStats()
+        self.queue = InputQueue(source.driver.can_wait, source.queue_mb * 1e6, source.queue_s)
         self.bundles: list[Bundle] = []
         """The settings of each stage, with every change that has not been refused."""
-        self._source, self._outlet, self._recorder = source, outlet, recorder
+        self._source, self._dispatcher, self._recorder = source, dispatcher, recorder
         self._busy_since: float | None = None
         self._stages: list[Changeable] = []
         self._chain = Chain([])
@@ -51,7 +53,7 @@ class Lane:
         self.bundles = [Bundle.of(settings) for settings in self._source.stages]
 
     def run(self) -> None:
-        for arrived, item in self.inbox:
+        for arrived, item in self.queue:
             self._busy_since = time.monotonic()
             if callable(item):
                 self._deliver(item())
@@ -67,8 +69,8 @@ class Lane:
 
     def changing(
         self, index: int, settings: StageSettings, done: Callable[[str], None] | None = None
-    ) -> tuple[State, Order]:
-        """Build a stage with new settings. Returns what to record, and the order to take it up.
+    ) -> tuple[State, Task]:
+        """Build a stage with new settings. Returns what to record, and the task that applies it.
 
         `done` is told nothing once the change holds, or why it was refused.
         """
@@ -98,7 +100,7 @@ class Lane:
 
     def restarting(
         self, settings: Sequence[StageSettings], then: Callable[[], Iterable[Message]] = tuple
-    ) -> tuple[State, Order]:
+    ) -> tuple[State, Task]:
         """The same for starting all the stages afresh, so that nothing earlier affects them."""
         stages = [Changeable(each, each.build()) for each in settings]
 
@@ -119,9 +121,9 @@ class Lane:
             self._navigation.append(message)
         self._deliver(self._chain.process(message), message)
         if isinstance(message, Frame):
-            self.meter.frame_done(arrived)
+            self.stats.frame_done(arrived)
 
     def _deliver(self, results: Iterable[Message], given: Message | None = None) -> None:
         for result in results:
-            self.meter.count(result, from_stage=result is not given)
-            self._outlet.deliver(result, recorded=result is given)
+            self.stats.count(result, from_stage=result is not given)
+            self._dispatcher.deliver(result, recorded=result is given)

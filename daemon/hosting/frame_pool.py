@@ -19,7 +19,7 @@ ROOM_BYTES = 64 << 20
 MIN_SLOTS, MAX_SLOTS = 6, 256
 MIN_FRAME_BYTES, MAX_FRAME_BYTES = 32 << 10, 64 << 20
 _TAKEN = MAX_SLOTS
-"""After a flag for each slot comes the low byte of how many parcels the daemon has taken."""
+"""After a flag for each slot comes the low byte of how many batches the daemon has taken."""
 
 Place = tuple[int, int, int]
 """A slot, and the start and length of the bytes in it."""
@@ -34,7 +34,7 @@ def create() -> int:
     return descriptor
 
 
-class Slots:
+class SharedFramePool:
     def __init__(self, descriptor: int) -> None:
         self._memory = mmap.mmap(descriptor, 0)
         self._bytes = np.frombuffer(self._memory, np.uint8)

@@ -20,7 +20,7 @@ MAX_MAP_SIDE, MAX_MAP_VALUES = 30_000, 40_000_000
 OVERVIEW_SIDE, MAX_OUTLINES = 1_600, 5_000
 
 
-class Ground:
+class SurveyMap:
     def __init__(self, job: Job, files: dict[File, Findings], area: Shape | None) -> None:
         self._job, self._files = job, files
         self.pixel_m = min(found.pixel_m or 0 for found in files.values())

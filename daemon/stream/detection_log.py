@@ -41,7 +41,7 @@ class _Mark(msgspec.Struct):
     running: bool = False
 
 
-class Journal:
+class DetectionLog:
     """A line is with the kernel before `append` returns, so killing the daemon can't lose it."""
 
     def __init__(self, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """What travels on the frame bus, from a driver's process to the daemon.
 
-A parcel is one ZMQ message: a list of the driver's messages, then any arrays that are too large to
-be inside it and found no free slot. A live device's messages go one to a parcel. A file's go
+A batch is one ZMQ message: a list of the driver's messages, then any arrays that are too large to
+be inside it and found no free slot. A live device's messages go one to a batch. A file's go
 several at a time, which spares the daemon a wake-up for each.
 """
 
@@ -14,12 +14,12 @@ import msgspec
 import zmq
 
 from prismd import bus, wire
-from prismd.daemon.hosting.slots import MIN_FRAME_BYTES, Place, Slots
+from prismd.daemon.hosting.frame_pool import MIN_FRAME_BYTES, Place, SharedFramePool
 from prismd.errors import InputError
 from prismd.messages import Message
 
 DEPTH = 4
-"""How many parcels a driver runs ahead of the daemon."""
+"""How many batches a driver runs ahead of the daemon."""
 HOLD_S, HOLD_BYTES = 0.002, 2 << 20
 
 Item = tuple[bytes, bytes | Place | int | None]
@@ -28,16 +28,16 @@ Ending = Literal["end", "stopped", "failed", "refused"]
 """A driver fails with an error, or refuses with an `InputError`."""
 
 
-class Parcel(msgspec.Struct, array_like=True):
+class MessageBatch(msgspec.Struct, array_like=True):
     items: list[Item] = []
     ending: Ending | None = None
     cause: str = ""
 
 
-class Sender:
-    def __init__(self, socket: bus.Socket, slots: Slots) -> None:
+class BatchSender:
+    def __init__(self, socket: bus.Socket, pool: SharedFramePool) -> None:
         self.can_wait = False
-        self._socket, self._slots, self._sent = socket, slots, 0
+        self._socket, self._pool, self._sent = socket, pool, 0
         self._lock = RLock()  # a driver may wait in several threads
         self._begin()
 
@@ -50,12 +50,12 @@ class Sender:
                 self.send()
 
     def send(self, ending: Ending | None = None, cause: str = "") -> None:
-        """An empty parcel shows that the driver is alive."""
+        """An empty batch shows that the driver is alive."""
         with self._lock:
-            parcel = Parcel(self._items, ending, cause.encode(errors="replace").decode())
-            self._socket.send_multipart([msgspec.msgpack.encode(parcel), *self._parts], copy=False)
+            batch = MessageBatch(self._items, ending, cause.encode(errors="replace").decode())
+            self._socket.send_multipart([msgspec.msgpack.encode(batch), *self._parts], copy=False)
             self._sent += 1
-            while self.can_wait and not ending and (self._sent - self._slots.taken) % 256 >= DEPTH:
+            while self.can_wait and not ending and (self._sent - self._pool.taken) % 256 >= DEPTH:
                 time.sleep(0.001)
             self._begin()
 
@@ -71,28 +71,32 @@ class Sender:
     def _stow(self, array: memoryview) -> Any:
         if len(array) < MIN_FRAME_BYTES:
             return array
-        if place := self._slots.put(array):
+        if place := self._pool.put(array):
             return place
         self._parts.append(array)
         return len(self._parts) - 1
 
 
-def receive(socket: bus.Socket, slots: Slots) -> tuple[Parcel, Iterator[Message | InputError]]:
-    """The next parcel and its messages, with an error in place of any that is unreadable."""
+def receive(
+    socket: bus.Socket, pool: SharedFramePool
+) -> tuple[MessageBatch, Iterator[Message | InputError]]:
+    """The next batch and its messages, with an error in place of any that is unreadable."""
     first = socket.recv()
     parts = socket.recv_multipart(copy=False) if socket.get(zmq.RCVMORE) else []
-    slots.count_taken()
+    pool.count_taken()
     try:
-        parcel = msgspec.msgpack.decode(first, type=Parcel)
+        batch = msgspec.msgpack.decode(first, type=MessageBatch)
     except ValueError as error:
-        return Parcel(), iter([InputError(f"unreadable message: {error}")])
-    return parcel, (_opened(*item, parts, slots) for item in parcel.items)
+        return MessageBatch(), iter([InputError(f"unreadable message: {error}")])
+    return batch, (_opened(*item, parts, pool) for item in batch.items)
 
 
-def _opened(body: bytes, array: Any, parts: list[Any], slots: Slots) -> Message | InputError:
+def _opened(
+    body: bytes, array: Any, parts: list[Any], pool: SharedFramePool
+) -> Message | InputError:
     try:
         if isinstance(array, int | tuple):
-            array = parts[array] if isinstance(array, int) else slots.get(array)
+            array = parts[array] if isinstance(array, int) else pool.get(array)
         return wire.decode([b"", body, array])
     except InputError as error:
         return error

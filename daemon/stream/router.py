@@ -1,4 +1,4 @@
-"""The way in: what the drivers send goes to the recorder and the inboxes, in one order."""
+"""The way in: what the drivers send goes to the recorder and the queues, in one order."""
 
 import time
 from collections import Counter, defaultdict, deque
@@ -8,23 +8,23 @@ from threading import RLock
 from msgspec.structs import replace
 
 from prismd.daemon.recording.recorder import Recorder
-from prismd.daemon.stream.inbox import Inbox, Order
+from prismd.daemon.stream.input_queue import InputQueue, Task
 from prismd.formats.recording import Role, span
 from prismd.messages import Frame, Gap, Message, Pose, Range, State
 from prismd.pipeline.changes import NAVIGATION_KEPT
 
 
-class Intake:
-    def __init__(self, inboxes: Mapping[str, Inbox], recorder: Recorder) -> None:
+class InputRouter:
+    def __init__(self, queues: Mapping[str, InputQueue], recorder: Recorder) -> None:
         self.lock = RLock()
         """Held while a message is recorded and queued, so that replay sees the same order."""
         self.frames: Counter[str] = Counter()
         self.navigation: deque[Pose | Range] = deque(maxlen=NAVIGATION_KEPT)
-        self.expected = dict.fromkeys(inboxes, 0)
+        self.expected = dict.fromkeys(queues, 0)
         """The `seq` of each source's next frame."""
-        self._inboxes, self._recorder = inboxes, recorder
-        self._cycle_ends = dict.fromkeys(inboxes, 0)
-        self._waiting: dict[str, list[tuple[State, Order]]] = defaultdict(list)
+        self._queues, self._recorder = queues, recorder
+        self._cycle_ends = dict.fromkeys(queues, 0)
+        self._waiting: dict[str, list[tuple[State, Task]]] = defaultdict(list)
 
     def next_cycle(self, source: str) -> int:
         """The first frame that is no part of a cycle already begun."""
@@ -32,12 +32,12 @@ class Intake:
 
     def receive(self, source: str, message: Message) -> None:
         """Navigation and range are for every source's stages."""
-        own = self._inboxes[source]
-        inboxes = self._inboxes.values() if isinstance(message, Pose | Range) else [own]
+        own = self._queues[source]
+        queues = self._queues.values() if isinstance(message, Pose | Range) else [own]
         if own.can_wait:
             self._recorder.wait_for_room()
-            for inbox in inboxes:
-                inbox.wait_for_room()
+            for queue in queues:
+                queue.wait_for_room()
         if message.source != source:
             message = replace(message, source=source)
         with self.lock:
@@ -46,26 +46,26 @@ class Intake:
             elif isinstance(message, Pose | Range):
                 self.navigation.append(message)
             self._recorder.add(Role.INPUT, message)
-            for inbox in inboxes:
-                inbox.put(message)
+            for queue in queues:
+                queue.put(message)
 
     def report_loss(self, source: str, detail: str) -> None:
         """Say that an unknown number of frames is lost here."""
         with self.lock:
             self._lose(source, 0, detail, time.time_ns())
 
-    def change(self, record: State, order: Order) -> None:
-        """Place an order before the next cycle, so that one set of stages sees each cycle whole."""
+    def change(self, record: State, task: Task) -> None:
+        """Place a task before the next cycle, so that one set of stages sees each cycle whole."""
         with self.lock:
-            self._waiting[record.source].append((record, order))
+            self._waiting[record.source].append((record, task))
             if self.next_cycle(record.source) == self.expected[record.source]:
                 self._place_waiting(record.source)
 
-    def place(self, record: State, order: Order) -> None:
-        """Place an order just here."""
+    def place(self, record: State, task: Task) -> None:
+        """Place a task just here."""
         with self.lock:
             self._recorder.add(Role.CHANGE, record)
-            self._inboxes[record.source].put(order)
+            self._queues[record.source].put(task)
 
     def _account_for(self, message: Frame | Gap) -> None:
         source, (first, end) = message.source, span(message)
@@ -86,4 +86,4 @@ class Intake:
     def _lose(self, source: str, count: int, detail: str, time_ns: int) -> None:
         gap = Gap.missing(source, time_ns, self.expected[source], count, detail)
         self._recorder.add(Role.INPUT, gap)
-        self._inboxes[source].put(gap)
+        self._queues[source].put(gap)
