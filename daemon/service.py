@@ -9,22 +9,20 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from threading import Event, Thread
-from typing import Any, Protocol
+from threading import Thread
 
 from prismd.daemon import instance, systemd
-from prismd.daemon.arming import Arming
 from prismd.daemon.config import Rig
-from prismd.daemon.control import recordings, status
+from prismd.daemon.control import recordings
 from prismd.daemon.control.controls import Controls
 from prismd.daemon.control.server import ControlServer
 from prismd.daemon.hosting.supervisor import Supervisor
-from prismd.daemon.recording.recorder import Recorder, refuse_to_overwrite
+from prismd.daemon.replay.playback import Playback
+from prismd.daemon.state import DaemonState
 from prismd.daemon.stream.detection_log import DetectionLog
-from prismd.daemon.stream.dispatcher import OutputDispatcher, Sink
+from prismd.daemon.stream.dispatcher import Sink
 from prismd.daemon.stream.publisher import Publisher
-from prismd.daemon.stream.router import InputRouter
-from prismd.daemon.stream.source_pipeline import STALL_S, SourcePipeline
+from prismd.daemon.stream.source_pipeline import STALL_S
 from prismd.errors import InputError
 from prismd.formats.recording import Role
 from prismd.messages import Gap, State
@@ -33,16 +31,6 @@ from prismd.pipeline.compute.workers import single_threaded_blas
 log = logging.getLogger(__name__)
 
 TICK_S = 0.25
-
-
-class Feed(Protocol):
-    """Stands in for all the drivers, as a recording does."""
-
-    first_seq: int
-
-    def prepare(self, daemon: "Daemon") -> None: ...
-
-    def play(self, daemon: "Daemon") -> None: ...
 
 
 class Daemon:
@@ -55,47 +43,37 @@ class Daemon:
         *,
         live: bool = True,
         record: Path | None = None,
-        feed: Feed | None = None,
+        playback: Playback | None = None,
     ) -> None:
-        self.stop = Event()
-        """Set it to end `run`, which first delivers whatever is pending."""
-        self.rig, self.ready = rig, False
-        self.arming, self.recorder = Arming(), Recorder()
-        self.dispatcher = OutputDispatcher(sinks, self.recorder)
-        self.pipelines = {
-            name: SourcePipeline(name, source, self.dispatcher, self.recorder)
-            for name, source in rig.sources.items()
-        }
-        self.router = InputRouter(
-            {name: pipeline.queue for name, pipeline in self.pipelines.items()}, self.recorder
-        )
-        self._live, self._record, self._feed = live, record, feed
-        self.supervisors: dict[str, Supervisor] = {}
-        self.detection_log: DetectionLog | None = None
-        self.addresses: dict[str, Any] = {}
+        """A `playback` stands in for all the drivers."""
+        self.state = DaemonState(rig, sinks)
+        self._live, self._record, self._playback = live, record, playback
         self._errors: list[BaseException] = []
-        self.started, self._armed = time.monotonic(), False
+        self._armed = False
 
     def run(self, duration_s: float | None = None) -> None:
-        """Run until every source has ended, `stop` is set, or `duration_s` has passed.
+        """Run until every source has ended, `state.stop` is set, or `duration_s` has passed.
 
         That time counts from when each driver has started, or has failed to.
         """
+        state = self.state
         with ExitStack() as stack:
-            stack.callback(self.stop.set)
+            stack.callback(state.stop.set)
             publisher = self._open(stack)
             if self._live:
                 systemd.notify(READY=1, STATUS="running")
-            self.ready = True
+            state.ready = True
             if publisher:
-                wanted = self.rig.publish.wait_for
+                wanted = state.rig.publish.wait_for
                 waiting = f"; waiting for {wanted} to subscribe" if wanted else ""
                 log.info("publishing on %s%s", " and ".join(publisher.endpoints), waiting)
-                while publisher.subscribers < wanted and not self.stop.wait(0.02):
+                while publisher.subscribers < wanted and not state.stop.wait(0.02):
                     self._feed_watchdog()
             self._work(duration_s)
         if self._errors:
             raise self._errors[0]
+        if state.dispatcher.failures and not self._live:
+            raise InputError("\n".join(state.dispatcher.failures))
 
     def stop_on_signals(self) -> None:
         """Make signals stop it in good order, and a later Ctrl-C at once. For the main thread."""
@@ -114,59 +92,49 @@ class Daemon:
         for number in signal.SIGINT, signal.SIGTERM, *hangup:
             signal.signal(number, handle)
 
-    def status(self) -> dict[str, Any]:
-        """Plain JSON values, for any thread at any time."""
-        return status.status(self)
-
-    def problems(self) -> list[str]:
-        """Whatever needs an operator now."""
-        return status.problems(self)
-
-    @property
-    def emitters(self) -> list[str]:
-        return [name for name, source in self.rig.sources.items() if source.driver.emits]
-
     def _open(self, stack: ExitStack) -> Publisher | None:
         """Whatever can be refused is tried before the slow work of building the stages."""
-        rig, record = self.rig, self._record
-        in_parts = self._live and not (record and record.suffix.lower() == ".mcap")
-        if record and not in_parts:
-            refuse_to_overwrite(record)
+        state, rig, record = self.state, self.state.rig, self._record
+        session = None
+        if record:
+            session = recordings.new_session(state, record, None if self._live else True)
+        elif self._live and rig.record.at_start and rig.record.folder:
+            session = recordings.new_session(state, rig.record.folder, one_file=False)
         for source in rig.sources.values():
             source.driver.check()
         publisher = stack.enter_context(closing(Publisher(rig.publish.endpoint, rig.remote)))
         name = instance.name_for(rig.publish.endpoint)
         place = instance.claim(name, rig.log.folder) if self._live else instance.temporary()
-        self.place = stack.enter_context(place)
-        if not self._feed:  # their processes load while the stages are built
+        state.place = stack.enter_context(place)
+        if not self._playback:  # their processes load while the stages are built
             for index, (name, source) in enumerate(rig.sources.items()):
-                socket = self.place.folder / f"frames-{index}"
-                each = Supervisor(name, source.driver, self.router, self.arming, socket, self._live)
-                self.supervisors[name] = stack.enter_context(closing(each))
-        if self._feed:
-            self.dispatcher.seq = self._feed.first_seq
+                socket = state.place.folder / f"frames-{index}"
+                each = Supervisor(
+                    name, source.driver, state.router, state.arming, socket, self._live
+                )
+                state.supervisors[name] = stack.enter_context(closing(each))
+        else:
+            self._playback.prepare(state)
         if self._live or publisher.endpoints:
             self._start_publishing(publisher, stack)
-        controls = Controls(self)
+        controls = Controls(state)
         if self._live:
             self._serve(controls, stack)
         if rig.view.enabled:
             from prismd.web.server import live_view
 
-            if watcher := stack.enter_context(live_view(rig.view, self.status)):
-                self.dispatcher.sinks.append(watcher)
+            if watcher := stack.enter_context(live_view(rig.view, state.status)):
+                state.dispatcher.sinks.append(watcher)
         stack.enter_context(single_threaded_blas())
-        for pipeline in self.pipelines.values():
-            pipeline.build()
+        for pipeline in state.pipelines.values():
+            pipeline.build(state.place.folder)
         gc.freeze()  # or a full collection would walk all of numba, with the frames waiting
         stack.callback(gc.unfreeze)
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(2_000)  # a command's own suits start-up, but would let garbage pile up
-        if self._feed:
-            self._feed.prepare(self)
-        stack.callback(self.recorder.close)
-        if path := record or (self._live and rig.record.at_start and rig.record.folder):
-            session = recordings.from_start(self, path, in_parts)
+        stack.callback(state.recorder.close)
+        if session:
+            recordings.from_start(state, session)
             # Someone who has just typed a bad path wants to know. An unattended rig goes on.
             if session.error and record and not (self._live and session.disk_is_full):
                 raise InputError(session.error)
@@ -175,47 +143,47 @@ class Daemon:
         return publisher if publisher.endpoints else None
 
     def _start_publishing(self, publisher: Publisher, stack: ExitStack) -> None:
-        detection_log = self.detection_log = stack.enter_context(
-            closing(DetectionLog(self.place.log))
-        )
-        detection_log.seq = max(detection_log.seq, self.dispatcher.seq)
-        publisher.start(detection_log, self.problems)
+        state = self.state
+        kept = state.log = stack.enter_context(closing(DetectionLog(state.place.log)))
+        kept.seq = max(kept.seq, state.dispatcher.seq)
+        publisher.start(kept, state.problems)
         stack.callback(publisher.fall_silent)
-        self.dispatcher.publisher, self.dispatcher.seq = publisher, detection_log.seq
-        self.addresses["endpoints"] = publisher.endpoints
-        for name, source in self.rig.sources.items():
-            if detection_log.interrupted and source.stages:
+        state.dispatcher.publisher, state.dispatcher.seq = publisher, kept.seq
+        state.addresses["endpoints"] = publisher.endpoints
+        for name, source in state.rig.sources.items():
+            if kept.interrupted and source.stages:
                 detail = "the daemon died, and nothing was examined until it started again"
-                self.dispatcher.deliver(Gap.missing(name, time.time_ns(), 0, 0, detail))
+                state.dispatcher.deliver(Gap.of(name, time.time_ns(), 0, 0, detail))
 
     def _serve(self, controls: Controls, stack: ExitStack) -> None:
-        self.addresses |= {"name": self.place.name, "log": str(self.place.log)}
-        stack.enter_context(closing(ControlServer(self.place.folder, self.rig.remote, controls)))
-        if self.rig.metrics.enabled:
+        state = self.state
+        state.addresses |= {"name": state.place.name, "log": str(state.place.log)}
+        stack.enter_context(closing(ControlServer(state.place.folder, state.rig.remote, controls)))
+        if state.rig.metrics.enabled:
             from prismd.daemon.metrics import serving
 
-            self.addresses["metrics"] = stack.enter_context(serving(self.rig.metrics, self.status))
-        log.info("logging detections in %s", self.place.log)
-        if self.emitters:
+            state.addresses["metrics"] = stack.enter_context(
+                serving(state.rig.metrics, state.status)
+            )
+        log.info("logging detections in %s", state.place.log)
+        if state.emitters:
             log.info("the lasers are disarmed; `prismd ctl arm --for SECONDS` arms them")
 
     def _work(self, duration_s: float | None) -> None:
-        jobs = [partial(each.run, self.stop) for each in self.supervisors.values()]
+        state = self.state
+        jobs = [partial(each.run, state.stop) for each in state.supervisors.values()]
         feeders = [self._start(job) for job in jobs]
-        if self._feed:
-            feeders.append(self._start(partial(self._feed.play, self)))
-        pipelines = {
-            pipeline: self._start(partial(self._examine, pipeline))
-            for pipeline in self.pipelines.values()
-        }
-        if self._live and self.detection_log:
-            Thread(target=self._keep_log, args=(self.detection_log,), daemon=True).start()
+        if self._playback:
+            feeders.append(self._start(partial(self._playback.play, state)))
+        pipelines = {each: self._start(each.run) for each in state.pipelines.values()}
+        if self._live:
+            Thread(target=self._sync_log, daemon=True).start()
         # Navigation alone is not worth going on for.
-        pairs = zip(feeders, self.rig.sources.values(), strict=False)
+        pairs = zip(feeders, state.rig.sources.values(), strict=False)
         needed = [each for each, source in pairs if source.stages] or feeders
         end = math.inf
-        while (thread := _alive(needed)) and not self.stop.is_set() and time.monotonic() < end:
-            starting = any(each.state == "starting" for each in self.supervisors.values())
+        while (thread := _alive(needed)) and not state.stop.is_set() and time.monotonic() < end:
+            starting = any(each.state == "starting" for each in state.supervisors.values())
             if duration_s is not None and not starting:
                 end = min(end, time.monotonic() + duration_s)
             thread.join(min(self._tick(), max(end - time.monotonic(), 0)))
@@ -232,14 +200,13 @@ class Daemon:
             while thread.is_alive() and not (self._live and pipeline.stuck):
                 thread.join(self._tick())
             if thread.is_alive():
-                self._errors.append(
-                    InputError(f"{pipeline.name}: the stages were stuck at the end")
-                )
-        self.dispatcher.sum_up(now=True)
+                stuck = InputError(f"{pipeline.name}: the stages were stuck at the end")
+                self._errors.append(stuck)
+        state.dispatcher.sum_up(now=True)
 
     def _begin_to_stop(self) -> None:
-        self.arming.disarm("the daemon is stopping")
-        self.stop.set()
+        self.state.arming.disarm("the daemon is stopping")
+        self.state.stop.set()
 
     def _start(self, job: Callable[[], None]) -> Thread:
         def guarded() -> None:
@@ -253,34 +220,32 @@ class Daemon:
         thread.start()
         return thread
 
-    def _examine(self, pipeline: SourcePipeline) -> None:
-        with closing(pipeline.queue):
-            pipeline.run()
-
-    def _keep_log(self, detection_log: DetectionLog) -> None:
-        while not self.stop.wait(1):
-            detection_log.sync()
+    def _sync_log(self) -> None:
+        while self.state.log and not self.state.stop.wait(1):
+            self.state.log.sync()
 
     def _tick(self) -> float:
         """The housekeeping. Returns how long it may be until the next."""
-        for name, pipeline in self.pipelines.items():
-            pipeline.stats.sample(self.router.frames[name])
-        self.dispatcher.sum_up()
-        laser = self.arming.status()
+        state = self.state
+        for name, pipeline in state.pipelines.items():
+            pipeline.stats.sample(state.router.frames[name])
+        state.dispatcher.sum_up()
+        if state.dispatcher.failures and not (self._live or state.log or state.recorder.active):
+            state.stop.set()  # a replay with nowhere left for its results
+        laser = state.arming.status()
         if laser["armed"] != self._armed:
             self._armed = laser["armed"]
-            for name in self.emitters:
-                state = State(source=name, time_ns=time.time_ns(), name="arming", values=laser)
-                self.recorder.add(Role.OUTPUT, state)
+            for name in state.emitters:
+                news = State(source=name, time_ns=time.time_ns(), name="arming", values=laser)
+                state.recorder.add(Role.OUTPUT, news)
         return self._feed_watchdog()
 
     def _feed_watchdog(self) -> float:
         """Stages that wait for a frame are well, and so are those that are quick to finish one."""
         patience = systemd.watchdog_s() if self._live else None
-        if patience and all(
-            pipeline.busy_s < min(patience / 2, STALL_S) for pipeline in self.pipelines.values()
-        ):
-            systemd.notify(WATCHDOG=1, STATUS="; ".join(self.problems()) or "running")
+        busy_s = max(pipeline.busy_s for pipeline in self.state.pipelines.values())
+        if patience and busy_s < min(patience / 2, STALL_S):
+            systemd.notify(WATCHDOG=1, STATUS="; ".join(self.state.problems()) or "running")
         return min(TICK_S, patience / 4) if patience else TICK_S
 
 

@@ -32,7 +32,7 @@ class Outbox:
     def gap(self, detail: str, count: int = 1, time_ns: int | None = None) -> Gap:
         """The next `count` frames will not come. A `count` of 0 is a loss of unknown length."""
         first, self.seq = self.seq, self.seq + count
-        return Gap.missing(**self._stamp(time_ns), first=first, count=count, detail=detail)
+        return Gap.of(**self._stamp(time_ns), first=first, count=count, detail=detail)
 
     def pose(self, pose: Pose) -> Pose:
         return replace(pose, **self._stamp(pose.time_ns))

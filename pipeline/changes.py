@@ -8,8 +8,21 @@ from prismd.errors import InputError, explain
 from prismd.messages import Detection, Frame, Gap, Message, Pose, Range, Scores
 from prismd.pipeline.stage import Stage, StageSettings, Tunable
 
-NAVIGATION_KEPT = 256
-"""A new stage is first shown this many of the latest poses and ranges."""
+
+class NavigationHistory(deque[Pose | Range]):
+    """The latest poses and ranges, which a new stage or a new recording is given first."""
+
+    def __init__(self) -> None:
+        super().__init__(maxlen=256)
+
+    def note(self, message: Message) -> None:
+        if isinstance(message, Pose | Range):
+            self.append(message)
+
+    def prime(self, stage: Stage) -> Stage:
+        for message in self:
+            list(stage.process(message))
+        return stage
 
 
 @dataclass(frozen=True)
@@ -24,21 +37,18 @@ class Change:
 class Changeable:
     """A stage that takes a change at its next frame. Settings that fail give way to the last."""
 
-    def __init__(self, settings: StageSettings, stage: Stage) -> None:
-        self._settings, self._stage = settings, stage
+    def __init__(self, settings: StageSettings, stage: Stage, history: NavigationHistory) -> None:
+        self._settings, self._stage, self._primed = settings, stage, history.prime
         self._pending: list[Change] = []
         self._trial: tuple[Change, StageSettings, int] | None = None
         """Until a new stage gives a result: its change, the last settings and its first frame."""
         self._next_frame = 0
-        self._navigation: deque[Pose | Range] = deque(maxlen=NAVIGATION_KEPT)
 
     def change(self, change: Change) -> None:
         self._pending.append(change)
 
     def process(self, message: Message) -> Iterable[Message]:
-        if isinstance(message, Pose | Range):
-            self._navigation.append(message)
-        elif isinstance(message, Frame):
+        if isinstance(message, Frame):
             self._next_frame = message.seq + 1
             if self._pending:
                 return self._take(self._pending.pop(0), message)
@@ -77,13 +87,9 @@ class Changeable:
             yield change.report(message, explain(error))
             if not isinstance(message, Frame):
                 yield message
-            yield Gap(
-                source=message.source,
-                time_ns=message.time_ns,
-                first=first,
-                count=self._next_frame - first,
-                reason="failed",
-                detail=f"the new settings were given up: {explain(error)}",
+            detail = f"the new settings were given up: {explain(error)}"
+            yield Gap.of(
+                message.source, message.time_ns, first, self._next_frame - first, detail, "failed"
             )
 
     def _watch(self, given: Message, results: Iterable[Message]) -> Iterator[Message]:
@@ -91,8 +97,3 @@ class Changeable:
             if result is not given and isinstance(result, Frame | Scores | Detection):
                 self._trial = None
             yield result
-
-    def _primed(self, stage: Stage) -> Stage:
-        for message in self._navigation:
-            list(stage.process(message))
-        return stage

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.writing import write_atomically
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import THREADS
 
@@ -110,10 +111,7 @@ def save_model(
     del model.metadata_props[:]
     for key, value in {**extra, KEY: json.dumps(fields)}.items():
         model.metadata_props.add(key=key, value=value)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(path.name + ".part")
-    unfinished.write_bytes(model.SerializeToString())
-    unfinished.replace(path)
+    write_atomically(path, model.SerializeToString())
 
 
 def _open(path: Path, provider: Provider, threads: int) -> Any:

@@ -114,16 +114,7 @@ class Chain:
             source, time_ns, seq = self._end
             self._log_once(error, source)
             detail = f"a stage lost what it was holding: {explain(error)}"
-            results.append(
-                Gap(
-                    source=source,
-                    time_ns=time_ns,
-                    first=seq + 1,
-                    count=0,
-                    reason="failed",
-                    detail=detail,
-                )
-            )
+            results.append(Gap.of(source, time_ns, seq + 1, 0, detail, "failed"))
         return results
 
     def _log_once(self, error: Exception, source: str) -> None:

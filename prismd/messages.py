@@ -6,7 +6,7 @@ top-left corner of its first pixel, so that pixel's centre is (0.5, 0.5).
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -116,16 +116,8 @@ class Frame(Event, frozen=True, kw_only=True):
         box: Box | None = None,
     ) -> "Gap":
         """Say that `count` frames from this one on, or some of their pixels, were not examined."""
-        return Gap(
-            source=self.source,
-            time_ns=self.time_ns,
-            first=self.seq,
-            count=count,
-            reason=reason,
-            detail=detail,
-            pixels=pixels,
-            box=box,
-        )
+        gap = Gap.of(self.source, self.time_ns, self.seq, count, detail, reason)
+        return structs.replace(gap, pixels=pixels, box=box)
 
 
 class Scores(Event, frozen=True, kw_only=True):
@@ -174,15 +166,18 @@ class Gap(Event, frozen=True, kw_only=True):
     """Encloses those pixels."""
 
     @classmethod
-    def missing(cls, source: str, time_ns: int, first: int, count: int, detail: str) -> "Gap":
-        """For frames that never came. `Frame.gap` is for those that did."""
+    def of(
+        cls,
+        source: str,
+        time_ns: int,
+        first: int,
+        count: int,
+        detail: str,
+        reason: Reason = "missing",
+    ) -> "Gap":
+        """For frames that are not at hand. `Frame.gap` is for those that are."""
         return cls(
-            source=source,
-            time_ns=time_ns,
-            first=first,
-            count=count,
-            reason="missing",
-            detail=detail,
+            source=source, time_ns=time_ns, first=first, count=count, reason=reason, detail=detail
         )
 
     def __str__(self) -> str:

@@ -1,20 +1,18 @@
 """`prismd ctl set`: finding the stage that is meant, and its new settings."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prismd.daemon.control import requests
 from prismd.daemon.recording.bundle import Bundle
+from prismd.daemon.state import DaemonState
 from prismd.daemon.stream.source_pipeline import SourcePipeline
 from prismd.errors import InputError
 from prismd.settings import suggest
 
-if TYPE_CHECKING:
-    from prismd.daemon.service import Daemon
-
 
 def change(
-    daemon: "Daemon", request: requests.Set, done: Callable[[str], None] | None
+    daemon: DaemonState, request: requests.Set, done: Callable[[str], None] | None
 ) -> tuple[SourcePipeline, int]:
     """Order it, and say of which stage. `done` is as in `SourcePipeline.changing`."""
     pipeline, index = _find_stage(daemon.pipelines, request)
@@ -25,12 +23,7 @@ def change(
             raise InputError("a stage's kind can't change while the daemon runs")
         settings = _with(settings, key.split("."), value)
     changed = Bundle(settings, {**current.files, **request.files}).opened(daemon.place.folder)
-    change = pipeline.changing(index, changed, done)
-    if session := daemon.recorder.session:
-        session.attach(
-            {n: d for n, d in pipeline.bundles[index].files.items() if n not in current.files}
-        )
-    daemon.router.change(*change)
+    daemon.router.change(*pipeline.changing(index, changed, done))
     return pipeline, index
 
 

@@ -3,16 +3,14 @@
 import logging
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prismd.daemon.control import recordings, requests
 from prismd.daemon.control.changes import change
 from prismd.daemon.control.saved_commands import SavedCommands
 from prismd.daemon.recording.bundle import readable
+from prismd.daemon.state import DaemonState
 from prismd.errors import InputError
-
-if TYPE_CHECKING:
-    from prismd.daemon.service import Daemon
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +21,7 @@ SETTLE_S = 3.0
 
 
 class Controls:
-    def __init__(self, daemon: "Daemon") -> None:
+    def __init__(self, daemon: DaemonState) -> None:
         self._daemon = daemon
         self._saved: SavedCommands
 
@@ -50,15 +48,14 @@ class Controls:
     def resume(self) -> None:
         """Take up the orders of a daemon that died, before the first frame."""
         daemon = self._daemon
-        configured = {
-            name: [b.settings for b in pipeline.bundles]
-            for name, pipeline in daemon.pipelines.items()
-        }
+        configured = {name: [b.settings for b in p.bundles] for name, p in daemon.pipelines.items()}
         self._saved = SavedCommands(daemon.place.folder, configured)
         commands = self._saved.commands
         try:
             if commands.recording and not daemon.recorder.active:
-                recordings.from_start(daemon, Path(commands.recording), in_parts=True).report()
+                session = recordings.new_session(daemon, Path(commands.recording), one_file=False)
+                recordings.from_start(daemon, session)
+                session.report()
             for request in commands.changes:
                 log.warning(
                     "the daemon died after a change of %s, which is made again",

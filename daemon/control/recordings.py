@@ -5,37 +5,34 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from threading import Semaphore
-from typing import TYPE_CHECKING
 
 from prismd.daemon import instance
-from prismd.daemon.recording.recorder import RecordingSession, refuse_to_overwrite
+from prismd.daemon.recording.recorder import RecordingSession
+from prismd.daemon.state import DaemonState
 from prismd.daemon.stream.source_pipeline import STALL_S, SourcePipeline
 from prismd.errors import InputError
 from prismd.formats.recording import Role, SourceHeader
 from prismd.messages import Message, State
 
-if TYPE_CHECKING:
-    from prismd.daemon.service import Daemon
+
+def new_session(daemon: DaemonState, path: Path, one_file: bool | None = None) -> RecordingSession:
+    """Unless told, a name that ends in `.mcap` is one file, and any other a folder of parts."""
+    one_file = path.suffix.lower() == ".mcap" if one_file is None else one_file
+    return RecordingSession(path, one_file, daemon.rig.record, partial(_describe, daemon))
 
 
-def from_start(daemon: "Daemon", path: Path, in_parts: bool) -> RecordingSession:
-    session = RecordingSession(path, in_parts, daemon.rig.record, partial(_describe, daemon))
+def from_start(daemon: DaemonState, session: RecordingSession) -> None:
     daemon.recorder.session = session
     session.open(daemon.dispatcher.seq)
-    return session
 
 
-def start(daemon: "Daemon", name: str | None) -> RecordingSession:
+def start(daemon: DaemonState, name: str | None) -> RecordingSession:
     """The stages start afresh with it, or replay could not repeat what they had learnt."""
     recorder = daemon.recorder
     if recorder.session and recorder.active:
         raise InputError(f"already recording to {recorder.session.path}")
     default = daemon.rig.record.folder or instance.state_root() / "recordings"
-    path = default / (name or "")
-    in_parts = path.suffix.lower() != ".mcap"
-    if not in_parts:
-        refuse_to_overwrite(path)
-    session = RecordingSession(path, in_parts, daemon.rig.record, partial(_describe, daemon))
+    session = new_session(daemon, default / (name or ""))
     pipelines = {name: pipeline for name, pipeline in daemon.pipelines.items() if pipeline.bundles}
     session.awaited, session.unbegun = set(pipelines), set(pipelines)
 
@@ -44,12 +41,7 @@ def start(daemon: "Daemon", name: str | None) -> RecordingSession:
         values = {"first_seq": daemon.dispatcher.seq}
         yield State(source=pipeline.name, time_ns=time.time_ns(), name="recording", values=values)
 
-    restarts = [
-        pipeline.restarting(
-            [b.opened(daemon.place.folder) for b in pipeline.bundles], partial(begin, pipeline)
-        )
-        for pipeline in pipelines.values()
-    ]
+    restarts = [each.restarting(partial(begin, each)) for each in pipelines.values()]
     with daemon.router.lock:
         session.open(first_seq=None)
         if session.error:
@@ -62,7 +54,7 @@ def start(daemon: "Daemon", name: str | None) -> RecordingSession:
     return session
 
 
-def stop(daemon: "Daemon") -> None:
+def stop(daemon: DaemonState) -> None:
     """Results are recorded until the stages have reached the last recorded frame."""
     session = daemon.recorder.session
     if not (session and session.active):
@@ -83,7 +75,7 @@ def stop(daemon: "Daemon") -> None:
     session.close()
 
 
-def _describe(daemon: "Daemon") -> tuple[dict[str, SourceHeader], Mapping[str, bytes]]:
+def _describe(daemon: DaemonState) -> tuple[dict[str, SourceHeader], Mapping[str, bytes]]:
     sources = {}
     files: dict[str, bytes] = {}
     for name, pipeline in daemon.pipelines.items():

@@ -13,6 +13,7 @@ import msgspec
 from prismd.daemon import instance
 from prismd.daemon.control import requests
 from prismd.errors import explain
+from prismd.formats.writing import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +38,7 @@ class SavedCommands:
                 log.warning("the config has changed, so the last run's commands are left out")
 
     def save(self) -> None:
-        unfinished = self._path.with_suffix(".part")
         try:
-            unfinished.write_bytes(msgspec.msgpack.encode(self.commands))
-            unfinished.rename(self._path)
+            write_atomically(self._path, msgspec.msgpack.encode(self.commands))
         except OSError as error:
             log.error("this command will not outlast a crash: %s", explain(error))

@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from prismd.errors import InputError
 from prismd.formats import envi
+from prismd.formats.writing import write_atomically
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import validated
 
@@ -57,9 +58,7 @@ class Bundle:
             for each, data in self.files.items():
                 beside = _NAME.fullmatch(each) and Path(each).parent == Path(name).parent
                 if beside and not (folder / each).exists():
-                    (folder / each).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / "unfinished").write_bytes(data)
-                    (folder / "unfinished").rename(folder / each)
+                    write_atomically(folder / each, data)
             return folder / name
 
         return dict(unpack(self.settings))

@@ -40,11 +40,6 @@ def _reserve_bytes(settings: RecordSettings, folder: Path) -> float:
     return min(1e9, 0.05 * shutil.disk_usage(folder).total)
 
 
-def refuse_to_overwrite(path: Path) -> None:
-    if path.exists():
-        raise InputError(f"{path} exists, and a recording never overwrites; choose another name")
-
-
 class Recorder:
     """The current recording, if there is one. Any thread may add to it."""
 
@@ -82,9 +77,9 @@ class Recorder:
 class RecordingSession:
     """One recording: a single file, or numbered parts in a folder. A failure just ends it."""
 
-    def __init__(
-        self, path: Path, in_parts: bool, settings: RecordSettings, describe: Describe
-    ) -> None:
+    def __init__(self, path: Path, one_file: bool, settings: RecordSettings, describe: Describe):
+        if one_file and path.exists():
+            raise InputError(f"{path} exists, and a recording never overwrites; choose another")
         self.path, self.active, self.error = path.absolute(), False, ""
         self.bytes = self.frames_lost = 0
         self.disk_is_full = False
@@ -93,8 +88,8 @@ class RecordingSession:
         """Sources whose results still stem from frames before the recording."""
         self.unbegun: set[str] = set()
         """Sources whose frames still belong to a cycle that began before it."""
-        self.folder = self.path if in_parts else self.path.parent
-        self._in_parts, self._settings, self._describe = in_parts, settings, describe
+        self.folder = self.path.parent if one_file else self.path
+        self._in_parts, self._settings, self._describe = not one_file, settings, describe
         self._queue: deque[tuple[Role, int, Message] | Attachment] = deque()
         self._queued = 0
         self._changed = Condition()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from prismd.daemon.recording.bundle import Bundle
-from prismd.daemon.service import Daemon
+from prismd.daemon.state import DaemonState
 from prismd.drivers.driver import Driver
 from prismd.errors import InputError, explain
 from prismd.formats.container import Attachment
@@ -51,7 +51,6 @@ class Playback:
             for gap in self._messages(Role.DROPPED):
                 if isinstance(gap, Gap):
                     self._drops[gap.source][gap.first] = gap
-        self.first_seq = self._first_seq()
 
     def sources(self) -> list[str]:
         if header := self._recording.header:
@@ -73,7 +72,8 @@ class Playback:
         except InputError as error:
             raise InputError(f"{self._recording.files[0]}: {error}; give --config") from None
 
-    def prepare(self, daemon: Daemon) -> None:
+    def prepare(self, daemon: DaemonState) -> None:
+        daemon.dispatcher.seq = self._first_seq()
         if header := self._recording.header:
             for name, source in header.sources.items():
                 daemon.router.expected[name] = source.first_frame
@@ -82,7 +82,7 @@ class Playback:
             if header.part > 1:
                 log.info("this is part %d: the stages start without the earlier ones", header.part)
 
-    def play(self, daemon: Daemon) -> None:
+    def play(self, daemon: DaemonState) -> None:
         origin: tuple[float, int] | None = None
         for item in self._recording.items():
             if isinstance(item, Attachment):
@@ -113,18 +113,14 @@ class Playback:
                 return
         yield message
 
-    def _repeat(self, change: State, daemon: Daemon, adapt: Adapt) -> None:
+    def _repeat(self, change: State, daemon: DaemonState, adapt: Adapt) -> None:
         pipeline = daemon.pipelines[change.source]
         try:
             if change.name == "restart":
-                task = pipeline.restarting(
-                    [bundle.opened(self._folder) for bundle in pipeline.bundles]
-                )
+                task = pipeline.restarting()
             else:
                 index, settings = change.values["stage"], self._unpacked(change.values["settings"])
                 task = pipeline.changing(index, validated(StageSettings, adapt(settings)))
-                if session := daemon.recorder.session:
-                    session.attach(pipeline.bundles[index].files)
         except (InputError, LookupError, TypeError) as error:
             log.error("a recorded change is left out: %s", explain(error))
         else:

@@ -7,12 +7,13 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from threading import Lock
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from prismd.daemon.recording.recorder import Recorder
 from prismd.daemon.stream.publisher import Publisher
+from prismd.errors import explain
 from prismd.formats.recording import Role
 from prismd.messages import Detection, Gap, Message, State
 
@@ -23,7 +24,10 @@ GAP_LINES, GAP_PERIOD_S = 5, 10.0
 
 
 class Sink(Protocol):
-    """Sees everything that leaves the stages, one message at a time. It must not block."""
+    """Sees everything that leaves the stages, one message at a time. It must not block.
+
+    An exception costs it that message alone, and is reported as a problem.
+    """
 
     def write(self, message: Message) -> None: ...
 
@@ -32,7 +36,10 @@ class OutputDispatcher:
     def __init__(self, sinks: Sequence[Sink], recorder: Recorder) -> None:
         self.sinks, self.seq = list(sinks), 0
         self.publisher: Publisher | None = None
-        self._recorder, self._lock = recorder, Lock()
+        self.recorder, self._lock = recorder, Lock()
+        self.failures: list[str] = []
+        """The first failure of each output."""
+        self._failed: set[int] = set()
         self._gaps: Counter[tuple[str, str]] = Counter()
         self._period = time.monotonic()
 
@@ -44,16 +51,25 @@ class OutputDispatcher:
                 self.seq += 1
             if isinstance(message, Detection | Gap):
                 if self.publisher:
-                    self.publisher.write(message)
-                self._recorder.add(Role.OUTPUT, message)
+                    self._write(self.publisher, message)
+                self.recorder.add(Role.OUTPUT, message)
             elif isinstance(message, State) and not recorded:
-                self._recorder.add(Role.OUTPUT, message)
+                self.recorder.add(Role.OUTPUT, message)
             if isinstance(message, Gap) and message.reason != "masked":
                 self._gaps[message.source, message.reason] += 1
                 if self._gaps[message.source, message.reason] <= GAP_LINES:
                     log.warning("%s", message)
             for sink in self.sinks:
-                sink.write(message)
+                self._write(sink, message)
+
+    def _write(self, output: Any, message: Message) -> None:
+        try:
+            output.write(message)
+        except Exception as error:  # the stages and the other outputs go on
+            if id(output) not in self._failed:
+                self._failed.add(id(output))
+                self.failures.append(f"{type(output).__name__} is losing results: {explain(error)}")
+                log.error("%s", self.failures[-1], exc_info=not isinstance(error, OSError))
 
     def sum_up(self, now: bool = False) -> None:
         if now or time.monotonic() - self._period >= GAP_PERIOD_S:
@@ -65,8 +81,5 @@ class OutputDispatcher:
 
 def _finite(score: float) -> float:
     """JSON has no infinity and no NaN, and a detection without a score would be unreadable."""
-    return (
-        0.0
-        if math.isnan(score)
-        else max(min(float(score), sys.float_info.max), -sys.float_info.max)
-    )
+    most = sys.float_info.max
+    return 0.0 if math.isnan(score) else max(min(float(score), most), -most)

@@ -1,7 +1,7 @@
 """The way in: what the drivers send goes to the recorder and the queues, in one order."""
 
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from threading import RLock
 
@@ -11,7 +11,7 @@ from prismd.daemon.recording.recorder import Recorder
 from prismd.daemon.stream.input_queue import InputQueue, Task
 from prismd.formats.recording import Role, span
 from prismd.messages import Frame, Gap, Message, Pose, Range, State
-from prismd.pipeline.changes import NAVIGATION_KEPT
+from prismd.pipeline.changes import NavigationHistory
 
 
 class InputRouter:
@@ -19,7 +19,7 @@ class InputRouter:
         self.lock = RLock()
         """Held while a message is recorded and queued, so that replay sees the same order."""
         self.frames: Counter[str] = Counter()
-        self.navigation: deque[Pose | Range] = deque(maxlen=NAVIGATION_KEPT)
+        self.navigation = NavigationHistory()
         self.expected = dict.fromkeys(queues, 0)
         """The `seq` of each source's next frame."""
         self._queues, self._recorder = queues, recorder
@@ -43,8 +43,7 @@ class InputRouter:
         with self.lock:
             if isinstance(message, Frame | Gap):
                 self._account_for(message)
-            elif isinstance(message, Pose | Range):
-                self.navigation.append(message)
+            self.navigation.note(message)
             self._recorder.add(Role.INPUT, message)
             for queue in queues:
                 queue.put(message)
@@ -84,6 +83,6 @@ class InputRouter:
             self.place(*each)
 
     def _lose(self, source: str, count: int, detail: str, time_ns: int) -> None:
-        gap = Gap.missing(source, time_ns, self.expected[source], count, detail)
+        gap = Gap.of(source, time_ns, self.expected[source], count, detail)
         self._recorder.add(Role.INPUT, gap)
         self._queues[source].put(gap)

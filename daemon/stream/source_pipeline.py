@@ -2,19 +2,20 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import repeat
+from pathlib import Path
 
 from prismd.daemon.config import Source
 from prismd.daemon.recording.bundle import Bundle, readable
-from prismd.daemon.recording.recorder import Recorder
 from prismd.daemon.stream.dispatcher import OutputDispatcher
-from prismd.daemon.stream.input_queue import Dropped, InputQueue, Task
+from prismd.daemon.stream.input_queue import Dropped, InputQueue, Item, Task
 from prismd.daemon.stream.stats import SourceStats
 from prismd.formats.recording import Role
-from prismd.messages import Frame, Message, Pose, Range, State
-from prismd.pipeline.changes import NAVIGATION_KEPT, Change, Changeable
-from prismd.pipeline.stage import Chain, StageSettings, check_fit
+from prismd.messages import Frame, Message, State
+from prismd.pipeline.changes import Change, Changeable, NavigationHistory
+from prismd.pipeline.stage import Chain, Stage, StageSettings, check_fit
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +23,14 @@ STALL_S = 10.0
 
 
 class SourcePipeline:
-    def __init__(
-        self, name: str, source: Source, dispatcher: OutputDispatcher, recorder: Recorder
-    ) -> None:
+    def __init__(self, name: str, source: Source, dispatcher: OutputDispatcher) -> None:
         self.name, self.stats = name, SourceStats()
         self.queue = InputQueue(source.driver.can_wait, source.queue_mb * 1e6, source.queue_s)
         self.bundles: list[Bundle] = []
         """The settings of each stage, with every change that has not been refused."""
-        self._source, self._dispatcher, self._recorder = source, dispatcher, recorder
+        self._source, self._dispatcher, self._recorder = source, dispatcher, dispatcher.recorder
         self._busy_since: float | None = None
-        self._stages: list[Changeable] = []
-        self._chain = Chain([])
-        self._navigation: deque[Pose | Range] = deque(maxlen=NAVIGATION_KEPT)
+        self._navigation = NavigationHistory()
 
     @property
     def busy_s(self) -> float:
@@ -45,24 +42,19 @@ class SourcePipeline:
     def stuck(self) -> bool:
         return self.busy_s > STALL_S
 
-    def build(self) -> None:
+    def build(self, folder: Path) -> None:
+        """`folder` receives the stages' files, should they start afresh."""
         stages = [settings.build() for settings in self._source.stages]
         check_fit(self._source.driver.sensor(), stages)
-        self._stages = [*map(Changeable, self._source.stages, stages)]
-        self._chain = Chain(self._stages)
-        self.bundles = [Bundle.of(settings) for settings in self._source.stages]
+        self._adopt(self._source.stages, stages)
+        self.bundles, self._folder = [*map(Bundle.of, self._source.stages)], folder
 
     def run(self) -> None:
-        for arrived, item in self.queue:
-            self._busy_since = time.monotonic()
-            if callable(item):
-                self._deliver(item())
-            elif isinstance(item, Dropped):
-                self._recorder.add(Role.DROPPED, item.gap)
-                self._deliver(self._chain.process(item.gap), item.gap)
-            else:
+        with closing(self.queue):
+            for arrived, item in self.queue:
+                self._busy_since = time.monotonic()
                 self._process(item, arrived)
-            self._busy_since = None
+                self._busy_since = None
         self._busy_since = time.monotonic()
         self._deliver(self._chain.finish())
         self._busy_since = None
@@ -79,6 +71,8 @@ class SourcePipeline:
             {k: v for k, v in bundle.settings.items() if v != before.settings.get(k)}
         )
         self.bundles[index] = bundle
+        if session := self._recorder.session:
+            session.attach({k: v for k, v in bundle.files.items() if k not in before.files})
 
         def report(at: Message, error: str) -> State:
             values = {"stage": index, "kind": settings.kind, "changed": changed, "error": error}
@@ -98,30 +92,36 @@ class SourcePipeline:
 
         return self._record("set", stage=index, settings=bundle.settings), hand_over
 
-    def restarting(
-        self, settings: Sequence[StageSettings], then: Callable[[], Iterable[Message]] = tuple
-    ) -> tuple[State, Task]:
+    def restarting(self, then: Callable[[], Iterable[Message]] = tuple) -> tuple[State, Task]:
         """The same for starting all the stages afresh, so that nothing earlier affects them."""
-        stages = [Changeable(each, each.build()) for each in settings]
+        settings = [bundle.opened(self._folder) for bundle in self.bundles]
+        stages = [each.build() for each in settings]
 
         def swap() -> Iterator[Message]:
             yield from self._chain.finish()
-            self._stages, self._chain = stages, Chain(stages)
-            for message in self._navigation:
-                list(self._chain.process(message))
+            self._adopt(settings, stages)
             yield from then()
 
         return self._record("restart"), swap
 
+    def _adopt(self, settings: Sequence[StageSettings], stages: Sequence[Stage]) -> None:
+        self._stages = [*map(Changeable, settings, stages, repeat(self._navigation))]
+        self._chain = self._navigation.prime(Chain(self._stages))
+
     def _record(self, name: str, **values: object) -> State:
         return State(source=self.name, time_ns=time.time_ns(), name=name, values=values)
 
-    def _process(self, message: Message, arrived: float) -> None:
-        if isinstance(message, Pose | Range):
-            self._navigation.append(message)
-        self._deliver(self._chain.process(message), message)
-        if isinstance(message, Frame):
-            self.stats.frame_done(arrived)
+    def _process(self, item: Item, arrived: float) -> None:
+        if callable(item):
+            self._deliver(item())
+        elif isinstance(item, Dropped):
+            self._recorder.add(Role.DROPPED, item.gap)
+            self._deliver(self._chain.process(item.gap), item.gap)
+        else:
+            self._navigation.note(item)
+            self._deliver(self._chain.process(item), item)
+            if isinstance(item, Frame):
+                self.stats.frame_done(arrived)
 
     def _deliver(self, results: Iterable[Message], given: Message | None = None) -> None:
         for result in results:

@@ -6,6 +6,7 @@ from itertools import groupby
 from math import inf, isnan
 
 import numpy as np
+from msgspec.structs import replace
 
 from prismd.messages import Array, Detection, Gap
 from prismd.pipeline.spectral.options import SpectralOptions
@@ -152,16 +153,9 @@ class ObjectFinder:
     def _close_gap(self) -> Iterator[Gap]:
         patch, self._masked = self._masked, None
         if patch:
-            yield Gap(
-                source=self.source,
-                time_ns=patch.time_ns,
-                first=patch.y0,
-                count=patch.y1 - patch.y0,
-                reason="masked",
-                detail="saturated or without data",
-                pixels=patch.pixels,
-                box=patch.box,
-            )
+            lines, detail = patch.y1 - patch.y0, "saturated or without data"
+            gap = Gap.of(self.source, patch.time_ns, patch.y0, lines, detail, "masked")
+            yield replace(gap, pixels=patch.pixels, box=patch.box)
 
 
 def _runs(first: int, times_ns: Sequence[int], scored: Scored) -> list[_Patch]:

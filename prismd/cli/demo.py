@@ -44,7 +44,7 @@ def run_demo(config: Path, duration_s: float, out: Path) -> None:
                     best = picture, shown
     print(f"{len(detections)} detections.", end=" ")
     if isinstance(source.driver, SimFlight):
-        truth = Flight(source.driver).truth(daemon.status()["sources"][name]["frames_in"])
+        truth = Flight(source.driver).truth(daemon.state.status()["sources"][name]["frames_in"])
         found = [
             any(abs(d.x - t.x - 1) < 2 > abs(d.y - t.y - 1) for d in detections) for t in truth
         ]
@@ -60,9 +60,9 @@ def _listen(daemon: Daemon, running: Future[None]) -> Iterator[list[Detection]]:
     with zmq.Context() as context, context.socket(zmq.SUB) as socket:
         try:
             socket.subscribe(b"detection/")
-            while not daemon.ready and not wait([running], 0.05).done:
+            while not daemon.state.ready and not wait([running], 0.05).done:
                 pass
-            if daemon.ready:  # or the port may be another daemon's
+            if daemon.state.ready:  # or the port may be another daemon's
                 bus.connect(socket, bus.DEFAULT_ENDPOINT)
             while not wait([running], 0.1).done or socket.poll(100):
                 heard = []
@@ -70,7 +70,7 @@ def _listen(daemon: Daemon, running: Future[None]) -> Iterator[list[Detection]]:
                     heard.append(wire.decode(socket.recv_multipart()))
                 yield [each for each in heard if isinstance(each, Detection)]
         finally:
-            daemon.stop.set()
+            daemon.state.stop.set()
     running.result()
 
 

@@ -50,7 +50,7 @@ class Cube:
     def gaps(self, source: str, time_ns: int) -> Iterator[Gap]:
         if self.missing_lines:
             detail = "the data file is shorter than its header says"
-            yield Gap.missing(source, time_ns, self.data.shape[0], self.missing_lines, detail)
+            yield Gap.of(source, time_ns, self.data.shape[0], self.missing_lines, detail)
 
 
 CubeLike = Cube | Array | str | PathLike[str]

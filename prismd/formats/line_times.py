@@ -75,9 +75,7 @@ def dropped_lines(cube: Cube) -> dict[int, int]:
 def dropped_gap(source: str, time_ns: int, first: int, lines: int, numbered: int = 0) -> Gap:
     """Lines that were never stored have no row in a file, so there they take up no numbers."""
     detail = f"by the time stamps, {lines} of the lines went unrecorded"
-    return Gap(
-        source=source, time_ns=time_ns, first=first, count=numbered, reason="dropped", detail=detail
-    )
+    return Gap.of(source, time_ns, first, numbered, detail, "dropped")
 
 
 def line_times(cube: Cube, log: NavLog) -> tuple[Array, float]:

@@ -112,7 +112,7 @@ class Recording:
         def lost(source: str, count: int, time_ns: int) -> Recorded:
             detail = causes.get(source, "not in the recording")
             return Recorded(
-                Role.INPUT, now, Gap.missing(source, time_ns, expected[source], count, detail)
+                Role.INPUT, now, Gap.of(source, time_ns, expected[source], count, detail)
             )
 
         for file in self.files:

@@ -1,4 +1,4 @@
-"""Writing ENVI headers and plain TIFFs."""
+"""Writing whole files, ENVI headers and plain TIFFs."""
 
 import re
 from collections.abc import Mapping
@@ -6,10 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
 
 from prismd.formats.envi import TYPES
 from prismd.messages import Array, Sensor
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """After a kill at any moment, the file is either as it was or whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".{path.name[:48]}.part")
+    unfinished.write_bytes(data)
+    unfinished.replace(path)
 
 
 def write_header(
@@ -51,6 +58,8 @@ def write_header(
 
 def write_tiff(path: Path, planes: Array, **metadata: object) -> None:
     """Write (rows, columns, planes) in any memory order, without a copy of the whole."""
+    import tifffile
+
     several = planes.shape[2] > 1
     rows = max(1, (1 << 20) // planes[0].nbytes)
     tifffile.imwrite(

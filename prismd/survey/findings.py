@@ -15,6 +15,7 @@ from prismd.formats.grid import placed
 from prismd.formats.line_times import dropped_gap, dropped_lines
 from prismd.formats.navigation import log_beside
 from prismd.formats.results import ResultFolder
+from prismd.formats.writing import write_atomically
 from prismd.messages import Array, Detection, Gap, Record
 from prismd.pipeline.spectral.detect import CubeDetector
 from prismd.survey import chance, pictures
@@ -112,9 +113,7 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
         outlines=outlines,
         notes=notes,
     )
-    unfinished = folder / f"{STATE}.part"
-    unfinished.write_bytes(msgspec.msgpack.encode(found))
-    unfinished.replace(folder / STATE)
+    write_atomically(folder / STATE, msgspec.msgpack.encode(found))
     return found
 
 
@@ -145,7 +144,7 @@ def _scan(
                     doubtful = nlargest(most, doubtful, sigmas_of)
     finally:
         if rest := cube.data.shape[0] - scored:
-            stopped = Gap.missing(cube.name, 0, scored, rest, "the run was interrupted")
+            stopped = Gap.of(cube.name, 0, scored, rest, "the run was interrupted")
             gaps.append(replace(stopped, reason="failed"))
         gaps.sort(key=lambda gap: gap.first)
         for each in _located(sure, geometry):

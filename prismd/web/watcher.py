@@ -1,6 +1,5 @@
 """The sink behind the live view: it remembers what a viewer may ask for."""
 
-import logging
 import secrets
 import time
 from collections import OrderedDict, deque
@@ -14,8 +13,6 @@ import msgspec
 from prismd import wire
 from prismd.messages import Detection, Frame, Gap, Message, Pose, Scores, State
 from prismd.web.screens import DetectionView, PanelRow, Still, Waterfall
-
-log = logging.getLogger(__name__)
 
 WATCHED_S = 3.0
 """A viewer counts as present for this long after its last request."""
@@ -45,17 +42,9 @@ class Watcher:
         """The latest sighting of each object."""
         self._watched_until = self._crops_until = self._next_drawing = 0.0
         self._pictures: dict[str, PanelRow] = {}
-        self._drawing, self._failed = Lock(), False
+        self._drawing = Lock()
 
     def write(self, message: Message) -> None:
-        try:
-            self._take(message)
-        except Exception:  # no picture is worth stopping the stages for
-            if not self._failed:
-                log.exception("%s: the live view cannot show a message", message.source)
-            self._failed = True
-
-    def _take(self, message: Message) -> None:
         if isinstance(message, Frame | Scores):
             self._note(message)
             return

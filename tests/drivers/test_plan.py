@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from prismd.cli.commands import calibrate_lc
 from prismd.drivers.device import DeviceError
+from prismd.drivers.lc_calibration import unwrap
 from prismd.drivers.optics.retardance import Retardance
-from prismd.drivers.optics.sweep import unwrap
 from prismd.errors import InputError
 from prismd.messages import Frame, Gap
 from prismd.sim.bench import bench, cell_waves

@@ -28,7 +28,7 @@ def command(
     Example: prismd calibrate-lc rig.toml --cell rotator --out rotator.csv
     """
     from prismd.daemon.config import load_rig
-    from prismd.drivers.optics.sweep import VoltageSweep
+    from prismd.drivers.lc_calibration import VoltageSweep
     from prismd.drivers.plan import Plan
     from prismd.progress import progress
 

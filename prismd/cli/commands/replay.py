@@ -104,18 +104,18 @@ def command(
             sinks.append(results)
         elif not publish:
             sinks.append(Printer())
-        daemon = Daemon(rig, sinks, live=False, record=record, feed=plan.playback)
+        daemon = Daemon(rig, sinks, live=False, record=record, playback=plan.playback)
         daemon.stop_on_signals()
         try:
             daemon.run()
         except InputError:
             if (
-                session := daemon.recorder.session
+                session := daemon.state.recorder.session
             ) and session.bytes:  # or it would block the next attempt
                 session.path.unlink()
             raise
         if results:
             results.complete()
     typer.echo(f"{paths[0]}: {tally}", err=True)
-    if error := daemon.recorder.status()["error"]:
+    if error := daemon.state.recorder.status()["error"]:
         raise InputError(error)

@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import zipfile
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from prismd.errors import InputError
+from prismd.formats.writing import write_atomically
 from prismd.training.yolo.head import YoloNetwork
 from prismd.training.yolo.loss import detection_loss
 
@@ -62,9 +64,8 @@ class Learner:
         for index, state in self._optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser.{index}.{key}": value for key, value in state.items()}
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-        unfinished = path.with_suffix(".part.npz")
-        np.savez(unfinished, header=json.dumps(header), allow_pickle=False, **arrays)
-        unfinished.replace(path)
+        np.savez(saved := BytesIO(), header=json.dumps(header), allow_pickle=False, **arrays)
+        write_atomically(path, saved.getvalue())
 
     def restore(self, path: Path, run: dict[str, object]) -> None:
         try:

@@ -44,14 +44,15 @@ def until(condition, seconds=300):
 
 
 @contextmanager
-def running(sources, to=None, **tables):
-    """A daemon in a thread, with `.heard`, and `.ended` for a finite source."""
+def running(sources, to=None, sinks=(), **tables):
+    """The state of a daemon in a thread, with `.heard`, and `.ended` for a finite source."""
     quiet = {"publish": {"endpoint": None}, "view": {"enabled": False}}
     rig = validated(Rig, {"sources": sources, "metrics": {"enabled": False}, **quiet, **tables})
     heard = Heard()
-    daemon = Daemon(rig, [heard], record=to)
+    service = Daemon(rig, [*sinks, heard], record=to)
+    daemon = service.state
     with ThreadPoolExecutor(1) as thread:
-        job = thread.submit(daemon.run)
+        job = thread.submit(service.run)
         daemon.heard, daemon.ended = heard, job.result
         try:
             until(lambda: daemon.ready or job.done())

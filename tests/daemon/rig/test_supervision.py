@@ -175,3 +175,13 @@ def test_systemd_hears_ready_and_the_watchdog_only_while_frames_move(tmp_path):
             until(lambda: hear(30) == b"STOPPING=1")
             assert daemon.wait() == 0
     assert not driver.is_running()
+
+
+def test_a_failing_output_is_a_problem_and_stops_nothing():
+    class Broken:
+        def write(self, message):
+            raise OSError(28, "No space left on device")
+
+    with running({"cam": camera()}, sinks=[Broken()]) as daemon:
+        until(lambda: len(daemon.heard.of(Detection)) > 3)
+        assert daemon.problems() == ["Broken is losing results: No space left on device"]
