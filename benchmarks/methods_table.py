@@ -16,7 +16,7 @@ from prismd.evaluation.mask import read_mask
 from prismd.evaluation.metrics import Curve, Truth
 from prismd.formats.cube import open_cube
 from prismd.formats.spectrum import Spectrum
-from prismd.pipeline.spectral.options import METHODS, SpectralOptions
+from prismd.pipeline.spectral.options import SpectralOptions, find_method
 from prismd.training.spectral_nn.trainer import train_spectral
 from tests.pipeline.spectral.scenes import fly, scene
 
@@ -56,7 +56,7 @@ def figures(method, cube, truth, spectrum, model):
 def every_method(folder, methods, model):
     heading("Method", "Seeks", "AP", "AUC", "F1", "False alarms per object", "Found", "False")
     for method in methods:
-        blind = METHODS[method].needs == "nothing"
+        blind = find_method(method).needs == "nothing"
         cases = anomalies(folder) if blind else tasks(folder)
         rows = [figures(method, *case[1:], model) for case in cases]
         ap, auc, f1, alarms, found, false = np.mean(
@@ -83,7 +83,7 @@ def thresholds(folder):
             rows = [run(*case[1:3], [], [], options).figures for case in anomalies(folder)]
             found = np.mean([each.objects_found / each.objects for each in rows])
             cells.append(f"{found:.0%}, {np.mean([each.false_detections for each in rows]):.1f}")
-        row(f"`{method}`", METHODS[method].rate, *cells)
+        row(f"`{method}`", find_method(method).rate, *cells)
 
 
 def streamed(folder):

@@ -2,10 +2,12 @@
 
 import os
 import re
+import sys
 import tomllib
 import unicodedata
 from difflib import get_close_matches
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
@@ -91,7 +93,7 @@ class Plugin(Settings):
     ) -> Self:
         chosen: Self
         if cls.is_open() and isinstance(given, dict):
-            known = entry_points(group=cls.group)
+            known = installed(cls.group)
             rest = {key: value for key, value in given.items() if str(key).lower() != "kind"}
             kind = _as_chosen(
                 "".join(str(given[key]) for key in given.keys() - rest), [*known.names]
@@ -103,6 +105,16 @@ class Plugin(Settings):
         else:
             chosen = validate(given)
         return chosen
+
+
+def installed(group: str) -> EntryPoints:
+    """The entry points of a group, from every installed package."""
+    return _entry_points(group, *sys.path)
+
+
+@cache  # a search takes longer than detecting in a small cube
+def _entry_points(group: str, *path: str) -> EntryPoints:
+    return entry_points(group=group)
 
 
 def choices(annotation: Any) -> list[str]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +17,7 @@ from prismd.formats.recording import Recording
 from prismd.formats.results import ResultFolder
 from prismd.messages import Detection, Gap, Message
 from prismd.pipeline.stage import StageSettings
+from prismd.settings import installed
 
 Table = dict[str, Any]
 
@@ -138,5 +138,5 @@ def _matched(stages: dict[str, list[Table]], playback: Playback) -> dict[str, li
 
 
 def _keys(stage: Table) -> set[str]:
-    kinds = entry_points(group=StageSettings.group, name=str(stage.get("kind")))
+    kinds = installed(StageSettings.group).select(name=str(stage.get("kind")))
     return {key for kind in kinds for key in kind.load().model_fields}

@@ -1,9 +1,10 @@
 """Sharing the rows of an image among the worker threads."""
 
+import os
 from collections.abc import Callable
 from itertools import pairwise
 
-from prismd.pipeline.compute.workers import Outcome, together
+from prismd.pipeline.compute.workers import THREADS, Outcome, pool
 
 BAND_PIXELS = 700_000
 MIN_SHARED_PIXELS = 1 << 17
@@ -17,10 +18,16 @@ def in_bands(work: Callable[[int, int], Outcome], rows: int, columns: int) -> li
     count = min(2 * -(-rows * columns // (2 * BAND_PIXELS)), rows)
     bands = iter([*pairwise(rows * band // count for band in range(count + 1))])
 
-    def take_turns() -> dict[int, Outcome]:
-        """Handing out the bands one by one would wake the calling thread for each."""
-        return {top: work(top, bottom) for top, bottom in bands}
+    done: dict[int, Outcome] = {}
 
-    shares = together(take_turns, count)
-    done = {top: outcome for share in shares for top, outcome in share.items()}
+    def take_turns() -> None:
+        """Handing out the bands one by one would wake the calling thread for each."""
+        for top, bottom in bands:
+            done[top] = work(top, bottom)
+
+    others = [pool(os.getpid()).submit(take_turns) for _ in range(min(count, THREADS) - 1)]
+    take_turns()
+    for each in others:
+        if not each.cancel():  # one that has not woken yet is not waited for
+            each.result()
     return [done[top] for top in sorted(done)]

@@ -17,7 +17,7 @@ THREADS = int(os.environ.get("PRISMD_THREADS", 0)) or min(len(os.sched_getaffini
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def pool(process: int) -> ThreadPoolExecutor:
     """One pool for each process, since threads don't survive a fork."""
     return ThreadPoolExecutor(THREADS, "worker")
 
@@ -29,20 +29,11 @@ def in_parallel(work: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Iterator
     """
     running: deque[Future[Outcome]] = deque()
     for job in jobs:
-        running.append(_pool(os.getpid()).submit(work, job))
+        running.append(pool(os.getpid()).submit(work, job))
         if len(running) > 2 * THREADS:
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
-
-
-def together(work: Callable[[], Outcome], threads: int) -> list[Outcome]:
-    """Run `work` here, and on up to `threads - 1` workers that start before it is over.
-
-    For short work that takes its jobs from a shared counter, and can't wait for a thread to wake.
-    """
-    others = [_pool(os.getpid()).submit(work) for _ in range(min(threads, THREADS) - 1)]
-    return [work(), *(each.result() for each in others if not each.cancel())]
 
 
 @cache

@@ -1,9 +1,11 @@
 """How close each patch of a scene is to a target, on a scale that no other patch affects.
 
-A patch's features are the logarithms of its bands, in which shade is a mere offset, and its DoLP,
-which does not depend on how the camera is turned. Closeness is 1 − |x − d| / |μ − d| for the target
-d and the background's mean μ: 1 on the target, and at most 0 on typical background. Distances are
-Mahalanobis, under the background's spread plus the ways in which field and laboratory differ.
+    closeness = 1 − ‖x − d‖ / ‖μ − d‖,   with ‖v‖² = vᵀ(Σ + E)⁻¹v
+
+x holds a patch's log reflectance in each band, in which shade is a mere offset, and its DoLP, which
+does not depend on how the camera is turned; both are binned and blurred to the size sought. d is
+the target's. μ and Σ are the background's mean and covariance, without the patches nearer to d than
+to μ, and E is the covariance of the prior's errors. It is 1 on the target and 0 at μ.
 
 That forgives any difference in which the background varies much: among red things, an orange one
 is close to a green target. So an object's colour is also compared with the target's directly.

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from prismd.errors import InputError
+from prismd.formats.validity import HUGE
 from prismd.messages import Array, Detection
 from prismd.pipeline.compute.buffers import read_only
 from prismd.pipeline.materials.closeness import Patches
@@ -19,7 +20,6 @@ from prismd.pipeline.polarimetry.polarimeter import numbers
 from prismd.settings import Settings, validated
 
 MAX_BANDS = 64
-HUGE = 1e15
 OUTLINE = 0.4
 """An object reaches as far as its closeness stays above this."""
 

@@ -11,6 +11,7 @@ from prismd.formats.cube import open_cube
 from prismd.formats.recording import is_recording
 from prismd.formats.spectrum import read_spectrum
 from prismd.formats.table import read_table
+from prismd.formats.validity import valid_pixels
 from prismd.messages import Array
 from prismd.pipeline.materials.bands import Sweep, band_distances
 from prismd.pipeline.materials.priors import Prior, read_prior
@@ -42,10 +43,7 @@ def read_sweep(path: Path, calibration: "CalibrationOptions | None") -> Sweep:
     def lines() -> Iterator[Array]:
         for y in range(0, shape[0], 1 + int(np.prod(shape)) // MAX_VALUES):
             stored = cube.data[y : y + 1][0].T[good]
-            valid = (stored < (sensor.saturation or np.inf)) & stored.any(0)
-            if sensor.ignore is not None:
-                valid &= stored != sensor.ignore
-            yield np.where(valid, stored / sensor.scale, np.nan)
+            yield np.where(valid_pixels(stored.T, sensor), stored / sensor.scale, np.nan)
 
     sweep = Sweep(np.array(sensor.wavelength_nm)[good], *band_distances(lines()))
     if np.median(sweep.background) > 2:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pydantic import Field, field_validator
 
 from prismd.errors import InputError
+from prismd.formats.validity import valid_values
 from prismd.messages import Array, Frame, Gap, Message, Sensor, State
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.cycles import Cycles
@@ -140,4 +141,4 @@ def _masked(data: Array, sensor: Sensor) -> Array:
     image = np.asarray(data, np.float32)
     if sensor.saturation is None or sensor.layout == "planes":
         return image
-    return np.where(data < sensor.saturation, image, np.float32(np.nan))
+    return np.where(valid_values(image, sensor), image, np.float32(np.nan))

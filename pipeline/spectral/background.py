@@ -63,7 +63,7 @@ class Background:
             raise np.linalg.LinAlgError("the background has no variance")
         return solved
 
-    def outline(self, bins: int) -> tuple[Array, Array, Array]:
+    def binned_pca(self, bins: int) -> tuple[Array, Array, Array]:
         """The broad shape of spectra: the principal components of a few runs of bands.
 
         Returns the orthonormal rows that average each run, and the components' variances in

@@ -1,14 +1,13 @@
-"""Which stored values are valid, and which bands carry information."""
+"""Which bands carry information."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from prismd.formats.cube import Lines
+from prismd.formats.validity import valid_values
 from prismd.messages import Array, Sensor
 
-HUGE = 1e15
-"""Beyond this are fill values, such as 3e38, which would overflow when squared."""
 SAMPLE_PIXELS = 512
 
 
@@ -20,23 +19,6 @@ class BandChoice(NamedTuple):
     """The stored values (pixels, all bands) that they were chosen by."""
 
 
-def limits(sensor: Sensor) -> tuple[float, float]:
-    """The lowest clipped value, and the value that means no data.
-
-    Zero means no data only where it fills a whole pixel: dark bands reach it too.
-    """
-    ceiling, ignore = float(sensor.saturation or HUGE), float(sensor.ignore or HUGE)
-    return min(HUGE, ceiling), min(HUGE, max(-HUGE, ignore))
-
-
-def usable(stored: Array, sensor: Sensor) -> Array:
-    """Which values are neither clipped nor without data."""
-    ceiling, ignore = limits(sensor)
-    with np.errstate(over="ignore"):
-        values = stored.astype(np.float32, copy=False)
-    return np.asarray((values < ceiling) & (values > -HUGE) & (values != np.float32(ignore)))
-
-
 def choose_bands(stored: Array, sensor: Sensor, wanted: Array) -> BandChoice | None:
     """Keep those `wanted` bands that carry information in `stored` (pixels, bands).
 
@@ -45,7 +27,7 @@ def choose_bands(stored: Array, sensor: Sensor, wanted: Array) -> BandChoice | N
     """
     with np.errstate(over="ignore"):
         sample = np.ascontiguousarray(stored, np.float32)
-    good = usable(sample, sensor)
+    good = valid_values(sample, sensor)
     filled = (good & (sample != 0)).any(1)
     keep = wanted & (2 * good[filled].sum(0, np.int32) > filled.sum())
     keep[list(sensor.bad_bands)] = False

@@ -6,6 +6,7 @@ to work on, to a multiple of `COLUMN_STEP`.
 
 import numpy as np
 
+from prismd.formats.validity import HUGE
 from prismd.messages import Array
 from prismd.pipeline.compute.simd import (
     LANES,
@@ -24,7 +25,6 @@ from prismd.pipeline.compute.simd import (
     transpose_tile,
 )
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.spectral.bands import HUGE
 
 ROW_STEP = 12
 COLUMN_STEP = 2 * LANES

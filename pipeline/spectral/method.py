@@ -3,16 +3,16 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pkgutil import resolve_name
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from prismd.errors import InputError
 from prismd.formats.cube import Cube, Lines
+from prismd.formats.validity import valid_pixels
 from prismd.messages import Array, Sensor
-from prismd.pipeline.spectral.bands import find_bands, usable
-from prismd.pipeline.spectral.options import METHODS, SpectralOptions
+from prismd.pipeline.spectral.bands import find_bands
+from prismd.pipeline.spectral.options import SpectralOptions, find_method
 from prismd.pipeline.spectral.pixels import Basis
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.targets import Targets
@@ -72,7 +72,7 @@ class SpectralScene:
         with np.errstate(over="ignore"):
             values = stored.astype(np.float32, order="C", copy=False).take(self.basis.bands, -1)
         values = values.reshape(-1, len(self.basis.bands))
-        return values, np.asarray(usable(values, self.basis.sensor).all(1) & values.any(1))
+        return values, valid_pixels(values, self.basis.sensor)
 
 
 class Detector(Protocol):
@@ -109,6 +109,5 @@ class Retargetable(Protocol):
 
 
 def fit(scene: SpectralScene) -> Detector:
-    """The scene's method, whose module is imported only now."""
-    detector: Detector = resolve_name(METHODS[scene.options.chosen].home)(scene)
+    detector: Detector = find_method(scene.options.chosen).fit(scene)
     return detector

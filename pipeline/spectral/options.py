@@ -1,6 +1,7 @@
 """The methods, and the settings that streaming and whole-cube detection share."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from math import inf
 from statistics import NormalDist
 from typing import Annotated, Any, Literal, NamedTuple
@@ -10,12 +11,16 @@ from pydantic import AfterValidator, Field
 
 from prismd.errors import InputError
 from prismd.messages import Sensor
-from prismd.settings import ConfigFile, Settings, suggest
+from prismd.settings import ConfigFile, Settings, installed, suggest
+
+CLASSICAL = ("cem", "mf", "ace", "sam", "rx")
 
 
-class Entry(NamedTuple):
-    home: str
-    """What fits a `Detector` to a `Scene`."""
+class SpectralMethod(NamedTuple):
+    """What an entry point of the group `prismd.methods` names."""
+
+    fit: Callable[[Any], Any]
+    """Fits a `method.Detector` to a `SpectralScene`."""
     needs: Literal["target", "model", "nothing"]
     rejects: bool = False
     """Whether it can be given spectra to reject."""
@@ -25,45 +30,27 @@ class Entry(NamedTuple):
     """The default `false_alarm_rate`."""
 
 
-_TEXTBOOK = "prismd.pipeline.spectral.methods.textbook:ClassicalDetector"
-_PUBLISHED = "prismd.pipeline.spectral.methods.detectors"
-_FILTER, _ANOMALY = f"{_PUBLISHED}:for_targets", f"{_PUBLISHED}:for_anomalies"
-METHODS = {
-    "match": Entry("prismd.pipeline.spectral.methods.match:match", "target", rejects=True),
-    "contrast": Entry(
-        "prismd.pipeline.spectral.methods.contrast:contrast", "nothing", rejects=True
-    ),
-    "cem": Entry(_TEXTBOOK, "target"),
-    "mf": Entry(_TEXTBOOK, "target"),
-    "ace": Entry(_TEXTBOOK, "target"),
-    "sam": Entry(_TEXTBOOK, "target"),
-    "rx": Entry(_TEXTBOOK, "nothing"),
-    "osp": Entry(_FILTER, "target", rejects=True),
-    "hcem": Entry(_FILTER, "target"),
-    "ecem": Entry(_FILTER, "target"),
-    "bdslrsr": Entry(_ANOMALY, "nothing", joins=2.33, rate=5e-3),
-    "cbad": Entry(_ANOMALY, "nothing", joins=2.33, rate=2e-3),
-    "sr": Entry(_ANOMALY, "nothing", joins=2.33, rate=5e-3),
-    "lrasr": Entry(_ANOMALY, "nothing", joins=2.33, rate=1e-3),
-    "spectral-nn": Entry(f"{_PUBLISHED}:spectral_nn", "model"),
-}
-CLASSICAL = [name for name, entry in METHODS.items() if entry.home == _TEXTBOOK]
+def method_names() -> list[str]:
+    return sorted(installed("prismd.methods").names)
 
 
-def _known(method: str) -> str:
-    if method.lower() not in METHODS:
-        raise ValueError(f"unknown method {method!r}; {suggest(method, [*METHODS])}")
-    return method.lower()
+@cache
+def find_method(name: str) -> SpectralMethod:
+    if name not in (known := method_names()):
+        raise InputError(f"unknown method {name!r}; {suggest(name, known)}")
+    if not isinstance(found := installed("prismd.methods")[name].load(), SpectralMethod):
+        raise InputError(f"the method {name!r} must be decorated with `spectral_method`")
+    return found
 
 
-Method = Annotated[str, AfterValidator(_known)]
+MethodName = Annotated[str, AfterValidator(lambda name: find_method(name.lower()) and name.lower())]
 
 
 class SpectralOptions(Settings):
-    method: Method | None = None
+    method: MethodName | None = None
     """The detector: by default `match`, or `contrast` with no target, or `spectral-nn` with a
     model."""
-    also: tuple[Method, ...] = ()
+    also: tuple[MethodName, ...] = ()
     """More of `cem`, `mf`, `ace`, `sam` and `rx` to score in the same pass as one of them. They
     add planes, not detections."""
     model: ConfigFile | None = None
@@ -83,14 +70,14 @@ class SpectralOptions(Settings):
         """These options with the method filled in, checked against what it is given."""
         method = self.method or ("spectral-nn" if self.model else "match" if count else "contrast")
         for each in method, *self.also:
-            if METHODS[each].needs == "target" and not count:
+            if find_method(each).needs == "target" and not count:
                 raise InputError(f"the method {each} needs a target spectrum")
             if self.also and each not in CLASSICAL:
                 raise InputError(f"'also' joins only {', '.join(CLASSICAL)}, not {each}")
-        if (METHODS[method].needs == "model") != bool(self.model):
+        if (find_method(method).needs == "model") != bool(self.model):
             raise InputError(f"the method {method} {'takes no' if self.model else 'needs a'} model")
-        if rejects and not METHODS[method].rejects:
-            able = ", ".join(name for name, entry in METHODS.items() if entry.rejects)
+        if rejects and not find_method(method).rejects:
+            able = ", ".join(name for name in method_names() if find_method(name).rejects)
             raise InputError(f"the method {method} can't reject spectra; these can: {able}")
         shared: dict[str, Any] = {
             name: getattr(self, name) for name in SpectralOptions.model_fields
@@ -112,7 +99,7 @@ class SpectralOptions(Settings):
     @cached_property
     def sigmas(self) -> float:
         """The significance that makes a detection."""
-        return -NormalDist().inv_cdf(self.false_alarm_rate or METHODS[self.chosen].rate)
+        return -NormalDist().inv_cdf(self.false_alarm_rate or find_method(self.chosen).rate)
 
     @cached_property
     def least_sigmas(self) -> float:
@@ -122,12 +109,12 @@ class SpectralOptions(Settings):
     @cached_property
     def joining_sigmas(self) -> float:
         """The significance that makes a pixel part of a detection that it touches."""
-        return min(self.sigmas, METHODS[self.chosen].joins)
+        return min(self.sigmas, find_method(self.chosen).joins)
 
     def labels(self, targets: tuple[str, ...]) -> tuple[str, ...]:
         """The name of each score plane."""
         return tuple(
             label if method == self.chosen else f"{label}:{method}"
             for method in self.methods
-            for label in (("anomaly",) if METHODS[method].needs == "nothing" else targets)
+            for label in (("anomaly",) if find_method(method).needs == "nothing" else targets)
         )

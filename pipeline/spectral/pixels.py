@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prismd.formats.validity import limits
 from prismd.messages import Array, Sensor
 from prismd.pipeline.spectral import kernels
-from prismd.pipeline.spectral.bands import limits
 from prismd.pipeline.spectral.kernels import COLUMN_STEP, ROW_STEP
 
 DIRECT = np.dtype(np.uint16), np.dtype(np.float32)

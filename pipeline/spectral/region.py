@@ -6,8 +6,9 @@ import numpy as np
 
 from prismd.errors import InputError
 from prismd.formats.cube import Cube
+from prismd.formats.validity import valid_pixels, valid_values
 from prismd.messages import Array
-from prismd.pipeline.spectral.bands import find_bands, usable
+from prismd.pipeline.spectral.bands import find_bands
 
 Box = tuple[int, int, int, int]
 """x0, y0, x1, y1, without the column x1 and the line y1."""
@@ -30,9 +31,10 @@ def mean_spectrum(cube: Cube, boxes: Sequence[Box]) -> tuple[Array, int]:
             for x0, y0, x1, y1 in boxes:
                 inside[x0:x1] |= y0 <= y < y1
             pixels = cube.data[y : y + 1][0, inside]
-            good = usable(pixels, cube.sensor)
-            valid = good[:, used].all(1) & pixels[:, used].any(1)
-            total += np.where(good, pixels, np.nan)[valid].sum(0, float)
+            valid = valid_pixels(pixels[:, used], cube.sensor)
+            total += np.where(valid_values(pixels, cube.sensor), pixels, np.nan)[valid].sum(
+                0, float
+            )
             count += int(valid.sum())
     if not count:
         raise InputError(f"{cube.name}: every chosen pixel is saturated or without data")

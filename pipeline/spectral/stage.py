@@ -257,7 +257,7 @@ def _compile(options: SpectralOptions) -> None:
     lines = np.random.default_rng(0).uniform(1, 2, (20, 32, 4))
     spectra = [Spectrum("", np.full(4, 3.0))]
     if options.model:
-        from prismd.pipeline.spectral.methods.network import SpectralNN
+        from prismd.pipeline.spectral.methods.spectral_nn import SpectralNN
 
         lines, spectra = SpectralNN(options.model).rehearsal(), []
     stage = SpectralStage(spectra, options, 100)

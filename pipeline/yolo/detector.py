@@ -118,7 +118,7 @@ class YoloDetector:
         for dtype in np.uint8, np.uint16, np.float32:
             blank = channels_of(np.zeros((1, 1), dtype), ANY_IMAGE, 1, 1, ())
             letterbox(blank, place, place.canvas(1))
-        place.to_frame(self._suppress(decode(np.zeros((6, 6)), self.model.layout, 0.5), 0.5))
+        self._suppress(decode(np.zeros((6, 6)), self.model.layout, 0.5), 0.5)
 
     @property
     def _iou(self) -> float:

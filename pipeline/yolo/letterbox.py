@@ -3,19 +3,17 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from prismd.messages import Array
-from prismd.pipeline.compute.simd import LANES
-from prismd.pipeline.compute.workers import together
+from prismd.pipeline.compute.buffers import read_only, recycled
+from prismd.pipeline.compute.row_bands import in_bands
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.yolo.bilinear import GREY, VECTOR_BYTES, interpolate
 from prismd.pipeline.yolo.channels import Channels
 
-BYTES_PER_THREAD = 1_500_000
-BAND_ROWS, ROWS_AHEAD = 144, 2
+GREY = 114 / 255
+"""The padding that YOLO models are trained with."""
 
 Window = tuple[int, int, int, int]
 """x0, y0, x1, y1"""
@@ -36,14 +34,12 @@ class Fit(NamedTuple):
     columns: AxisFit
 
     def canvas(self, channels: int) -> Array:
-        """A grey input, whose rows start at cache lines."""
-        size = channels * self.rows.total * self.columns.total
-        spare = np.full(size + 16, GREY, np.float32)
-        return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(channels, self.rows.total, -1)
+        return np.full((channels, self.rows.total, self.columns.total), GREY, np.float32)
 
     def to_frame(self, boxes: Array) -> None:
         """Move boxes (x0, y0, x1, y1, ...) from the network's pixels to the frame's, in place."""
-        _to_frame(boxes, (tuple(self.columns), tuple(self.rows)))
+        start, length, pad, fitted, _ = np.transpose([self.columns, self.rows] * 2)
+        boxes[:, :4] = ((boxes[:, :4] - pad) * length / fitted).clip(0, length) + start
 
 
 @lru_cache(256)
@@ -68,77 +64,47 @@ def letterbox(channels: Channels, place: Fit, canvas: Array) -> int:
 
     NaN becomes grey. Returns how many pixels were NaN in the channel with fewest.
     """
-    stack = channels.stack.view()
-    stack.flags.writeable = False  # as frames off the bus are; numba would compile each apart
-    spans, taken = (tuple(place.rows), tuple(place.columns)), np.zeros(1, np.int64)
-    threads = (canvas.nbytes + min(stack.nbytes, 8 * canvas.nbytes)) // BYTES_PER_THREAD
-    counts = together(lambda: _resample(stack, *channels[1:], *spans, canvas, taken), threads)
-    return min(map(sum, zip(*(each.tolist() for each in counts), strict=True)))
+    (stack, places, mappings), (rows, columns) = channels, place
+    if stack.dtype == np.uint8 and places[0, 1] == 1:
+        # Models were checked on OpenCV's rounding of bytes, and one count can tip int8.
+        window = stack[:, rows.start :, columns.start :][:, : rows.length, : columns.length]
+        stack = recycled((len(stack), rows.fitted, columns.fitted), np.uint8)
+        for plane in set(places[:, 0].tolist()):
+            cv2.resize(window[plane], (columns.fitted, rows.fitted), stack[plane])
+        rows, columns = (each._replace(start=0, length=each.fitted) for each in place)
+    taps = [(stack[k], _taps(rows, step, y), _taps(columns, step, x)) for k, step, y, x in places]
+
+    def fill(top: int, bottom: int) -> list[int]:
+        band, jobs = (top, bottom, rows.pad, columns.pad), zip(taps, mappings, canvas, strict=True)
+        return [_resample(read_only(p), y, x, gain, out, band) for (p, y, x), gain, out in jobs]
+
+    return int(np.sum(in_bands(fill, rows.fitted, columns.fitted * len(canvas)), 0).min())
+
+
+@lru_cache(256)
+def _taps(axis: AxisFit, step: int, phase: int) -> tuple[Array, Array]:
+    """For each output pixel, the two around it of every `step`th, and the second's weight."""
+    skipped = (phase - axis.start) % step
+    centres = (np.arange(axis.fitted) + 0.5) * (axis.length / axis.fitted) - 0.5
+    below, weight = np.divmod(((centres - skipped) / step).astype(np.float32), 1)
+    pair = np.clip([below, below + 1], 0, (axis.length - 1 - skipped) // step)
+    return (axis.start + skipped + step * pair).astype(np.uint32), weight
 
 
 @kernel
-def _resample(
-    stack: Array, places: Array, mappings: Array, rows: Any, columns: Any, out: Array, taken: Array
-) -> Array:
-    """Fill the bands of rows that no other thread has `taken`. Returns each channel's NaN count."""
-    plane_bytes, row_bytes, pixel_bytes = stack.strides
-    last = np.empty((2, stack.shape[2] + VECTOR_BYTES), stack.dtype)
-    blind, bands = np.zeros(len(out), np.int64), -(-rows[3] // BAND_ROWS)
-    job = _take(taken.ctypes.data)
-    while job < bands * len(out):
-        channel, first = job % len(out), job // len(out) * BAND_ROWS
-        plane, step, row, column = places[channel]
-        above, below, down = _taps(rows, first, min(BAND_ROWS, rows[3] - first), step, row, 1)
-        taps = _taps(columns, 0, columns[3], step, column, pixel_bytes)
-        source = np.intp(stack.ctypes.data) + plane * plane_bytes
-        target = np.intp(out[channel, rows[2] + first :, columns[2] :].ctypes.data)
-        for i in range(min(BAND_ROWS, rows[3] - first)):
-            pair = source + above[i] * row_bytes, source + below[i] * row_bytes
-            if (len(stack) - plane) * plane_bytes - (below[i] + 1) * row_bytes < VECTOR_BYTES:
-                for x in range(stack.shape[2]):  # copied, so as not to read past the stack's end
-                    last[0, x], last[1, x] = stack[plane, above[i], x], stack[plane, below[i], x]
-                pair = np.intp(last.ctypes.data), np.intp(last.ctypes.data) + last.strides[0]
-            later = np.intp(above[min(i + ROWS_AHEAD, len(above) - 1)] - above[i])
-            weights = down[i], mappings[channel, 0], mappings[channel, 1]
-            result = target + i * out.strides[1], columns[3]
-            ahead = later * row_bytes, ROWS_AHEAD * out.strides[1]
-            blind[channel] += interpolate(stack, step == 1, pair, taps, weights, result, ahead)
-        job = _take(taken.ctypes.data)
+def _resample(plane: Array, rows: Any, columns: Any, mapping: Array, out: Array, band: Any) -> int:
+    """Bilinear interpolation between `_taps`, times a gain plus an offset. Counts the NaN."""
+    ((above, below), down), ((left, right), across) = rows, columns
+    (top, bottom, y0, x0), (gain, offset), blind = band, mapping, 0
+    line, first = np.empty(plane.shape[1], np.float32), np.intp(left[0])
+    for y in range(top, bottom):
+        upper, lower, mixed = plane[above[y], first:], plane[below[y], first:], line[first:]
+        for x in range(right[-1] + 1 - first):
+            mixed[x] = np.float32(upper[x]) + down[y] * (np.float32(lower[x]) - upper[x])
+        row = out[y0 + y, x0:]
+        for x in range(len(across)):
+            value = (line[left[x]] + across[x] * (line[right[x]] - line[left[x]])) * gain + offset
+            blind += np.isnan(value)
+            inside = min(max(value, np.float32(0)), np.float32(1))
+            row[x] = np.float32(GREY) if np.isnan(value) else inside
     return blind
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _take(_: Any, address: Any) -> Any:
-    """Count up the int64 at this address, atomically. Returns what it was."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        one = context.get_constant(types.int64, 1)
-        counter = builder.inttoptr(values[0], one.type.as_pointer())
-        return builder.atomic_rmw("add", counter, one, "monotonic")
-
-    return types.int64(address), emit
-
-
-@kernel
-def _taps(span: Any, begin: int, wanted: int, step: int, phase: int, unit: int) -> Any:
-    """For output pixels from `begin`, those around each in `unit`s, and the second's weight."""
-    start, length, _, fitted, _ = span
-    skipped, count = (phase - start) % step, wanted + -wanted % LANES
-    first, second = np.empty(count, np.int32), np.empty(count, np.int32)
-    weight, last = np.empty(count, np.float32), (length - 1 - skipped) // step
-    for j in range(count):
-        centre = (begin + min(j, wanted - 1) + 0.5) * (length / fitted) - 0.5
-        place = np.float32((centre - skipped) / step)
-        below = np.floor(place)
-        first[j] = (start + skipped + step * min(max(int(below), 0), last)) * unit
-        second[j] = (start + skipped + step * min(int(below) + 1, last)) * unit
-        weight[j] = place - below
-    return first, second, weight
-
-
-@kernel
-def _to_frame(boxes: Array, spans: Any) -> None:
-    for k in range(len(boxes)):
-        for edge in range(4):
-            start, length, pad, fitted, _ = spans[edge % 2]
-            boxes[k, edge] = min(max((boxes[k, edge] - pad) * length / fitted, 0), length) + start

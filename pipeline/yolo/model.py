@@ -11,7 +11,7 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.messages import Array, Sensor
 from prismd.pipeline.onnx_model import OnnxModel, Provider
-from prismd.pipeline.yolo.bilinear import GREY
+from prismd.pipeline.yolo.letterbox import GREY
 
 KIND = "yolo"
 MAX_INPUT_VALUES = 2**28

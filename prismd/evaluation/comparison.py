@@ -12,7 +12,7 @@ from prismd.evaluation.metrics import Curve, Truth, false_alarms, separability
 from prismd.formats.cube import Cube
 from prismd.formats.spectrum import Spectrum
 from prismd.pipeline.spectral.detect import detect
-from prismd.pipeline.spectral.options import METHODS, SpectralOptions
+from prismd.pipeline.spectral.options import SpectralOptions, find_method, method_names
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class MethodResult:
 def methods_for(target: bool, model: bool) -> list[str]:
     """Those that can use what was given; with nothing, the anomaly methods."""
     needs = {need for need, given in (("target", target), ("model", model)) if given}
-    return [name for name, entry in METHODS.items() if entry.needs in (needs or {"nothing"})]
+    return [name for name in method_names() if find_method(name).needs in (needs or {"nothing"})]
 
 
 def run(

@@ -17,6 +17,7 @@ from prismd.formats.navigation import FIELDS, log_beside, log_format, read_log
 from prismd.formats.spectrometers import USGS_DELETED, read_measured
 from prismd.formats.spectrum import choose, split_choice
 from prismd.formats.table import read_table
+from prismd.formats.validity import valid_values
 from prismd.formats.wavelengths import nanometres_per_unit
 from prismd.messages import Array, Sensor
 
@@ -121,7 +122,7 @@ def _values(cube: Cube) -> Facts:
     ends = []
     for y in chosen:
         stored = cube.data[y : y + 1]
-        if len(values := stored[np.isfinite(stored) & (stored != cube.sensor.ignore)]):
+        if len(values := stored[valid_values(stored, Sensor(ignore=cube.sensor.ignore))]):
             ends += [values.min(), values.max()]
     yield "values", f"{_range(tuple(ends))} as stored, in {len(chosen)} of its lines"
 

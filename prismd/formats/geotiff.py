@@ -17,6 +17,7 @@ from rasterio.windows import Window
 from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.grid import Grid, grid_of
+from prismd.formats.validity import valid_values
 from prismd.formats.wavelengths import in_nanometres
 from prismd.messages import Array, Sensor
 
@@ -74,8 +75,8 @@ class GeoTiff:
         if not self._rescaled:
             return stored
         values: Array = (stored * self._scales + self._offsets).astype(np.float32)
-        values[(stored == self._file.nodata) | (stored == envi.largest_value(self.dtype))] = np.nan
-        values[~stored.any(2)] = np.nan
+        raw = Sensor(saturation=envi.largest_value(self.dtype), ignore=self._file.nodata)
+        values[~valid_values(stored, raw) | ~stored.any(2, keepdims=True)] = np.nan
         return values
 
     def _sensor(self) -> Sensor:

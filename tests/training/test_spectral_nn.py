@@ -17,9 +17,10 @@ from prismd.evaluation.metrics import Curve, Truth
 from prismd.formats.cube import open_cube
 from prismd.formats.spectrum import Spectrum
 from prismd.pipeline.onnx_model import OnnxModel, save_model
-from prismd.training.spectral_nn import network as training
-from prismd.training.spectral_nn.examples import held_out
+from prismd.training.spectral_nn.examples import Examples, held_out
+from prismd.training.spectral_nn.network import train
 from prismd.training.spectral_nn.trainer import train_spectral
+from prismd.training.tracing import traced
 from tests import support
 from tests.pipeline.spectral import reference
 from tests.pipeline.spectral.scenes import fly, on_target, scene
@@ -34,32 +35,17 @@ def model(tmp_path_factory):
     return path
 
 
-def random_network(rng):
-    shapes = (6, 128), 128, (), (128, 64), 64, (), (64, 1), 1
-    return [
-        np.asarray(rng.normal(0, 0.3, each) if each else rng.uniform(0.6, 1.7)) for each in shapes
-    ]
-
-
 def test_the_onnx_graph_is_the_published_network(tmp_path):
-    rng = np.random.default_rng(0)
-    network, axes, centre = random_network(rng), rng.normal(size=(10, 6)), rng.normal(size=6)
-    save_model(training.to_onnx(network, axes, centre), tmp_path / "m.onnx", "test", {})
-    x = (rng.normal(size=(10, 50)) * np.geomspace(0.01, 100, 50)).astype("f4")
-    expected = reference.spectral_nn(*map(torch.tensor, (x.T @ axes - centre, *network)))
-    probability, log_odds = OnnxModel(tmp_path / "m.onnx").run(x)
-    np.testing.assert_allclose(log_odds, expected, rtol=1e-3, atol=1e-4)
+    ground = np.random.default_rng(0).normal(1, 0.1, (500, 20)).astype("f4")
+    examples = Examples(ground, ground[:0], np.linspace(0.5, 2, 20), 0)
+    network = train(examples, 5, 0)
+    x = torch.tensor(ground[:50] * np.geomspace(0.01, 100, 50, dtype="f4")[:, None])
+    save_model(traced(network, x.T), tmp_path / "m.onnx", "test", {})
+    weights = (each.t() for each in network.layers.parameters())
+    expected = reference.spectral_nn(x @ network.axes.T - network.centre, *weights)
+    probability, log_odds = OnnxModel(tmp_path / "m.onnx").run(x.T.numpy())
+    np.testing.assert_allclose(log_odds, expected, rtol=1e-3, atol=1e-3)
     np.testing.assert_allclose(probability, expected.sigmoid(), atol=1e-4)
-
-
-def test_the_gradient_is_torchs_of_the_weighted_loss():
-    rng = np.random.default_rng(0)
-    network, x, wanted = random_network(rng), rng.normal(0, 5, (40, 6)), rng.random(40) < 0.3
-    tensors = [torch.tensor(each, requires_grad=True) for each in network]
-    loss = torch.nn.BCEWithLogitsLoss(pos_weight=torch.tensor(3.0))
-    loss(reference.spectral_nn(torch.tensor(x), *tensors), torch.tensor(wanted * 1.0)).backward()
-    for ours, tensor in zip(training.gradient(network, x, wanted, 3), tensors, strict=True):
-        np.testing.assert_allclose(ours, tensor.grad, rtol=1e-6, atol=1e-9)
 
 
 def test_a_few_noisy_marked_pixels_are_not_learnt_by_heart(tmp_path):

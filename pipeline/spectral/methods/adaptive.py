@@ -23,15 +23,15 @@ from prismd.pipeline.spectral.whole import Blocks, each_stretch, learn_enough, l
 LEARNT_PIXELS = 60_000
 """A larger cube's background comes from evenly spread lines: this many pixels, or more."""
 SUSPECT_SHARE = 0.01
-"""What looks like a target may be this much of the background. Learning a little of it curbs
-false alarms; learning much of it would hide it."""
+"""Likely target pixels make up at most this share of the covariance sample. A few curb false
+alarms; many would hide the target."""
 CLEANING_PASSES = 3
 WIDE = 400
 """Of lines with so many samples, every second one is enough to learn from."""
 RX_OUTLIER_RATIO = 3.0
-"""A pixel is strange if its RX is this many times the usual."""
+"""A pixel is an outlier if its RX is this many times the median."""
 CHANGING, NEW = 0.05, 1 / 3
-"""The share of a line that is strange where the ground is changing, and where it is new."""
+"""The share of a line that is outliers where the ground is changing, and where it is new."""
 NEW_LINES = 32
 """New ground is held for so many lines, and learnt before it is judged."""
 
@@ -43,7 +43,7 @@ class Filters(Protocol):
     def planes(self) -> int: ...
 
     def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
-        """float32 (planes, width), and how many pixels are suspects, and how many strange.
+        """float32 (planes, width), and how many pixels are suspects, and how many outliers.
 
         Suspects look like a target. Where there are any, the last plane is 1 for them.
         """

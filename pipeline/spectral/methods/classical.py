@@ -6,22 +6,32 @@ With mean m, covariance C, correlation matrix R, target t, s = t − m and y = x
     ace = sign(mf) (sᵀC⁻¹y)² / (sᵀC⁻¹s · rx)                  sam = −angle(x, t)
 """
 
+from collections.abc import Iterable
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
 from msgspec.structs import replace
 
+from prismd.formats.cube import Lines
 from prismd.messages import Array
 from prismd.pipeline.compute.simd import LANES, if_less, load, maximum, reduce_sum, store
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.spectral.background import Background, quantile
+from prismd.pipeline.spectral.background import Background, BackgroundStats, quantile
 from prismd.pipeline.spectral.kernels import COLUMN_STEP, project, squared_lengths
-from prismd.pipeline.spectral.options import SpectralOptions
+from prismd.pipeline.spectral.method import SpectralScene
+from prismd.pipeline.spectral.methods.recursive import RecursiveBackground
+from prismd.pipeline.spectral.options import SpectralMethod, SpectralOptions
 from prismd.pipeline.spectral.pixels import PixelBlock
 from prismd.pipeline.spectral.scored import NOBODY, Scored
+from prismd.pipeline.spectral.whole import PIXELS_PER_BAND, learn_enough, learn_ground, score_each
 
 FLOOD = 0.05
 """What fills more of a line than this is new ground."""
+MAX_ROUNDING = 5e-5
+"""Where bands nearly follow from each other, the background is learnt again in float64."""
+CLEANING_PASSES = 2
+"""How often a stream's first lines are learnt again, without what looks like a target."""
 
 
 class ClassicalFilters:
@@ -53,8 +63,6 @@ class ClassicalFilters:
                 spread = np.sqrt(np.einsum("tb,tb->t", cem @ background.covariance, cem))
         limit = np.maximum(centre + options.least_sigmas * spread, options.min_fill)
         self._numbers = np.array([energy, centre, spread, limit], np.float32)
-        self.sieve = solved / energy[:, None], 0.9 * limit + solved @ mean / energy
-        """For SAM: a pixel whose products with these filters stay under these limits is no hit."""
         self._how = self._bands, count * (options.chosen == "cem"), bool({"rx", "ace"} & {*methods})
         self._directions = None
         if "sam" in methods:
@@ -158,3 +166,55 @@ def _cem_filters(background: Background, targets: Array) -> Array:
     bessel = (count - 1) / count  # C is divided by count − 1, and R by count
     filters = to_targets - np.outer(to_targets @ mean, to_mean) / (bessel + to_mean @ mean)
     return np.asarray(filters / np.sum(filters * targets, 1, keepdims=True))
+
+
+class ClassicalDetector:
+    """On a whole cube's statistics, or on recursive ones."""
+
+    _recursive: RecursiveBackground[ClassicalFilters]
+    """Of a stream."""
+
+    def __init__(self, scene: SpectralScene) -> None:
+        self.labels, self._basis, methods = scene.labels, scene.basis, scene.options.methods
+        learn = partial(learn_ground, scene.data, scene.basis, sampled=methods[0] == "rx")
+        if methods == ("sam",):  # only its threshold needs a background
+            pixels = PIXELS_PER_BAND * len(scene.basis.bands)
+            ground, _ = learn_enough(scene.data, scene.basis, pixels, local=False)
+        else:
+            ground = learn()
+        background = ground.background()
+        if background.rounding > MAX_ROUNDING and methods != ("sam",):
+            background = learn(exact=True).background()
+        self._filters = ClassicalFilters(background, scene.targets, scene.options, ground.sample)
+        if scene.memory_lines:
+            for _ in range(CLEANING_PASSES):
+                ground = learn(lambda block: block.leave_out(self._filters.score(block).suspects))
+                self._filters = _fit(scene, ground)
+            self._recursive = RecursiveBackground(scene, ground, _fit, self._filters)
+
+    def scan(self, data: Lines) -> Iterable[Scored]:
+        return score_each(data, self._basis, self._filters.score, 5 * len(self.labels))
+
+    def push(self, line: Array) -> Iterable[Scored]:
+        block = self._recursive.load(line)
+        scored = self._recursive.filters.score(block)
+        self._recursive.learn(line, scored.suspects, len(scored.hits) > FLOOD * block.count)
+        return (scored,)
+
+    def flush(self) -> Iterable[Scored]:
+        return ()
+
+    def set_targets(self, scene: SpectralScene) -> None:
+        self._recursive.refit(scene)
+        self.labels = scene.labels
+
+    def close(self) -> None:
+        self._recursive.close()
+
+
+def _fit(scene: SpectralScene, ground: BackgroundStats) -> ClassicalFilters:
+    return ClassicalFilters(ground.background(), scene.targets, scene.options, ground.sample)
+
+
+TARGET_DETECTOR = SpectralMethod(ClassicalDetector, "target")
+RX_DETECTOR = SpectralMethod(ClassicalDetector, "nothing")

@@ -1,9 +1,14 @@
-"""`contrast`, the default anomaly detector.
+"""`contrast`, the default anomaly detector: nearest neighbours on rings, and local RX.
 
-A pixel is odd if nothing on a ring around it is like it, so edges, roads and fields are not.
-Likeness is measured in the leading components of the ground's broad shape, whitened as far as noise
-allows. What is too faint or narrow to show there still counts if it lifts RX above its local level.
-The result is discounted where the ground is cluttered.
+Pixels are compared in the leading principal components of their binned spectra, whitened with
+diagonal loading. dₖ is the least distance to 16 pixels on a ring of radius k, which is small at
+edges, roads and fields. With q = RX over its ν degrees of freedom, and medians in a 13 × 13 window:
+
+    e = 2 max(0, q / median(q) − 1 − 4 √(2 / ν))   RX above its local level
+    d = √(d₆² + 1 / ν + e)
+    o = ¼ max(d₂₀² − 1, d₆₄² − FAR_VARIANCE, 0), less what is common on the line
+    z = √((d² + o) / median(d))
+    score = 0.3 z + 0.7 z under a 3 × 3 binomial blur
 """
 
 import math
@@ -41,42 +46,41 @@ from prismd.pipeline.spectral.methods.neighbours import (
     nearest_on_ring,
     rows_of,
 )
+from prismd.pipeline.spectral.options import SpectralMethod
 from prismd.pipeline.spectral.pixels import PixelBlock
 
-OUTLINE_BINS, COMPONENTS = 30, 10
+SHAPE_BINS, COMPONENTS = 30, 10
 WIDE_RADIUS, FAR_RADIUS = 20, 64
 """Wider rings find what is larger than the first."""
 WIDE_SHARE = 0.25
 """The weight of the squared distance from them."""
-REMOTE = 4
+FAR_SIGMAS = 4
 """As far away as the third ring, any ground may differ by so many of its own deviations."""
-COMMON = 16
+LINE_FACTOR = 16
 """Distance from the wider rings counts beyond this many times what is common on the line."""
-FAINT_WEIGHT = 2.0
+RX_WEIGHT = 2.0
 """The weight of RX beyond its local level."""
 GATE = 1.5
 """The evidence is at most this times a pixel's distance over the local clutter."""
-SHADOW = 0.25
+LIGHT_SIGMA = 0.25
 """The expected change of light and of its colour, so that a shadow is no anomaly."""
 BLUR_SHARE = 0.7
-TAIL = 1 / 3
+LOG_SIGMA = 1 / 3
 """The deviation of the logarithm of ground's scores."""
 
-RX, COARSENESS, SCATTER, COUNT, FIRST = range(5)
-"""The planes: RX over its degrees of freedom; one over those; the square of `REMOTE` deviations;
-the number of components; then the components, scaled so that neighbours usually differ by 1 in all.
-A stream keeps the sums over runs of bands that they come from as well."""
+RX, INVERSE_DOF, FAR_VARIANCE, COUNT, FIRST = range(5)
+"""The planes: q, 1 / ν, the square of `FAR_SIGMAS` deviations, the number of components, and the
+components, in which neighbours usually differ by 1. A stream keeps the binned spectra too."""
 WORK = 4
-NEAR, FURTHER, OWN, MOST = range(WORK)
-"""What the steps make of them: the distance from the first ring; what the others add to its square;
-the pixel's own score; and the most evidence that it can be."""
+DISTANCE, OUTER, NORMALISED, MAX_SCORE = range(WORK)
+"""The steps' planes: d, o, z, and a cap on the score that counts for significance."""
 
 
 class Contrast:
     def __init__(self, scene: SpectralScene, ground: BackgroundStats) -> None:
         basis, count = ground.basis, COMPONENTS + 2 * len(scene.rejects)
-        background = ground.regularised(scene.rejects, SHADOW, SHADOW)
-        averages, variances, axes = background.outline(max(OUTLINE_BINS, 2 * count))
+        background = ground.regularised(scene.rejects, LIGHT_SIGMA, LIGHT_SIGMA)
+        averages, variances, axes = background.binned_pca(max(SHAPE_BINS, 2 * count))
         variances, axes = variances[-count:], axes[-count:]
         axes /= np.sqrt(variances + (axes @ averages) ** 2 @ background.loading)[:, None]
         # Only differences between pixels count, so the origin is one that never changes.
@@ -86,16 +90,18 @@ class Contrast:
         self._ends = np.count_nonzero(averages, 1).cumsum()
         self._whiten = basis.triangle(background.whiten, background.mean)
         freedom = background.freedom
-        strange = RX_OUTLIER_RATIO * max(freedom, median_rx(ground.sample, self._whiten))
-        self._numbers = np.array([strange, 1 / freedom, (REMOTE / usual) ** 2, len(axes)], "f4")
+        outliers = RX_OUTLIER_RATIO * max(freedom, median_rx(ground.sample, self._whiten))
+        self._numbers = np.array(
+            [outliers, 1 / freedom, (FAR_SIGMAS / usual) ** 2, len(axes)], "f4"
+        )
         self._rows = FIRST + len(axes) + len(averages)
         self.planes = self._rows if scene.memory_lines else FIRST + len(axes)
 
     def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
         """It has no suspects: what is common enough to change the background is no anomaly."""
         planes = np.empty((self._rows, block.width), np.float32)
-        strange = _measure(block.data, self._ends, self._axes, self._whiten, self._numbers, planes)
-        return planes[: self.planes], 0, strange
+        outliers = _measure(block.data, self._ends, self._axes, self._whiten, self._numbers, planes)
+        return planes[: self.planes], 0, outliers
 
     def restate(self, ring: Array) -> None:
         sums = FIRST + len(self._axes)
@@ -106,14 +112,14 @@ class Contrast:
 def _measure(
     block: Array, ends: Array, axes: Array, whiten: Array, numbers: Array, planes: Array
 ) -> float:
-    """Fill the planes, and count the strange pixels. Each run of bands stops before its end."""
-    width, sums, strange = planes.shape[1], planes[FIRST + len(axes) :], splat(0)
+    """Fill the planes, and count the outliers. Each run of bands stops before its end."""
+    width, sums, outliers = planes.shape[1], planes[FIRST + len(axes) :], splat(0)
     squared_lengths(block, 0, width, whiten, planes)
     for s in range(0, width, LANES):
         mask, rx = if_less(0, load(block, 0, s), 0, np.nan), load(planes, RX, s)
-        strange = strange + if_less(numbers[RX], rx, 1, 0)
-        store(planes, RX, s, rx * numbers[COARSENESS] + mask)
-        for k in COARSENESS, SCATTER, COUNT:
+        outliers = outliers + if_less(numbers[RX], rx, 1, 0)
+        store(planes, RX, s, rx * numbers[INVERSE_DOF] + mask)
+        for k in INVERSE_DOF, FAR_VARIANCE, COUNT:
             store(planes, k, s, numbers[k])
         offset, start = mask, 0
         for run, end in enumerate(ends):
@@ -124,7 +130,7 @@ def _measure(
             store(sums, run, s, run_sum)
             start = end
     project(sums, width, axes, planes[FIRST:])
-    return float(reduce_sum(strange))
+    return float(reduce_sum(outliers))
 
 
 @kernel
@@ -139,21 +145,21 @@ def _from_rings(span: Span, planes: Array, work: Array) -> None:
         valid = calm = splat(0)
         for x in range(0, span.samples, LANES):
             # With few bands, chance makes both RX and the nearest neighbour vary widely.
-            coarseness = load(own, COARSENESS, x)
-            spread = sqrt(2 * coarseness)
+            inverse_dof = load(own, INVERSE_DOF, x)
+            spread = sqrt(2 * inverse_dof)
             usual = maximum(maximum(0.1, load(level, 0, x)), minimum(1, 2 * spread))
-            faint = FAINT_WEIGHT * maximum(0, load(own, RX, x) / usual - 1 - 4 * spread)
+            rx_excess = RX_WEIGHT * maximum(0, load(own, RX, x) / usual - 1 - 4 * spread)
             squared = if_less(load(near, 0, x), np.inf, load(near, 0, x), 1)
-            store(out, NEAR, x, sqrt(squared + coarseness + faint))
-            remote = _excess(load(far, 0, x), load(own, SCATTER, x))
-            further = WIDE_SHARE * maximum(_excess(load(wide, 0, x), 1), remote)
-            store(out, FURTHER, x, further)
-            counts = if_less(faint, np.inf, 1, 0)
-            valid, calm = valid + counts, calm + counts / (1 + further)
+            store(out, DISTANCE, x, sqrt(squared + inverse_dof + rx_excess))
+            remote = _excess(load(far, 0, x), load(own, FAR_VARIANCE, x))
+            outer = WIDE_SHARE * maximum(_excess(load(wide, 0, x), 1), remote)
+            store(out, OUTER, x, outer)
+            counts = if_less(rx_excess, np.inf, 1, 0)
+            valid, calm = valid + counts, calm + counts / (1 + outer)
         # What much of the line shares is a change of ground. The harmonic mean ignores objects.
-        common = COMMON * (reduce_sum(valid) / max(reduce_sum(calm), 1e-20) - 1)
+        common = LINE_FACTOR * (reduce_sum(valid) / max(reduce_sum(calm), 1e-20) - 1)
         for x in range(0, span.samples, LANES):
-            store(out, FURTHER, x, maximum(0, load(out, FURTHER, x) - common))
+            store(out, OUTER, x, maximum(0, load(out, OUTER, x) - common))
 
 
 @inlined
@@ -163,27 +169,32 @@ def _excess(squared: Vector, usual: Vector) -> Vector:
 
 
 @kernel
-def _against_clutter(span: Span, _: Array, work: Array) -> None:
+def _normalise_by_clutter(span: Span, _: Array, work: Array) -> None:
     for y in range(span.first, span.last):
-        out, around = line_at(work, y), local_median(span, work, y, NEAR, rows_of(span), True)
+        out, around = line_at(work, y), local_median(span, work, y, DISTANCE, rows_of(span), True)
         # Where the ground or the light has just changed, only the line itself shows the clutter.
-        along = local_median(span, work, y, NEAR, ALONG, True)
+        along = local_median(span, work, y, DISTANCE, ALONG, True)
         for x in range(0, span.samples, LANES):
-            near, clutter = load(out, NEAR, x), maximum(0.1, load(around, 0, x))
-            distance = sqrt(near * near + load(out, FURTHER, x))
+            near, clutter = load(out, DISTANCE, x), maximum(0.1, load(around, 0, x))
+            distance = sqrt(near * near + load(out, OUTER, x))
             own = distance / sqrt(clutter)
-            store(out, OWN, x, if_less(own, np.inf, own, 1))
-            store(out, MOST, x, minimum(own, GATE * distance / maximum(clutter, load(along, 0, x))))
+            store(out, NORMALISED, x, if_less(own, np.inf, own, 1))
+            store(
+                out,
+                MAX_SCORE,
+                x,
+                minimum(own, GATE * distance / maximum(clutter, load(along, 0, x))),
+            )
 
 
 @kernel
-def _with_adjacent(span: Span, work: Array) -> Array:
+def _blur(span: Span, work: Array) -> Array:
     out = np.empty((2, (span.last - span.first) * span.samples + LANES), np.float32)
     for y in range(span.first, span.last):
-        line, blur = line_at(work, y), blurred(span, work, y, OWN)
+        line, blur = line_at(work, y), blurred(span, work, y, NORMALISED)
         for x in range(0, span.samples, LANES):
-            score = (1 - BLUR_SHARE) * load(line, OWN, x) + BLUR_SHARE * load(blur, 0, x)
-            at, most = (y - span.first) * span.samples + x, load(line, MOST, x)
+            score = (1 - BLUR_SHARE) * load(line, NORMALISED, x) + BLUR_SHARE * load(blur, 0, x)
+            at, most = (y - span.first) * span.samples + x, load(line, MAX_SCORE, x)
             store(out, 0, at, if_less(most, np.inf, score, np.nan))
             store(out, 1, at, minimum(score, most))
     return out
@@ -191,8 +202,8 @@ def _with_adjacent(span: Span, work: Array) -> Array:
 
 RECIPE = LocalMethod(
     Contrast,
-    Steps((_from_rings, _against_clutter), _with_adjacent, WORK, FAR_RADIUS),
-    to_sigmas=lambda score: np.log(score) / TAIL,
-    least_evidence=lambda sigmas: math.exp(TAIL * sigmas),
+    Steps((_from_rings, _normalise_by_clutter), _blur, WORK, FAR_RADIUS),
+    to_sigmas=lambda score: np.log(score) / LOG_SIGMA,
+    least_evidence=lambda sigmas: math.exp(LOG_SIGMA * sigmas),
 )
-contrast = partial(LocalDetector, RECIPE)
+CONTRAST = SpectralMethod(partial(LocalDetector, RECIPE), "nothing", rejects=True)

@@ -1,16 +1,33 @@
 """OSP, hCEM and E-CEM, each as a cascade of linear filters."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy.linalg import lapack
 
-from prismd.messages import Array
+from prismd.messages import Array, Sensor
+from prismd.pipeline.spectral.background import Background
+from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods.cascade import TARGET_SIGMOID, Cascade, Correlation, Survivors
+from prismd.pipeline.spectral.methods.classical import ClassicalFilters
+from prismd.pipeline.spectral.methods.sampled import (
+    USUAL_PIXELS,
+    BlockScorer,
+    SampleDetector,
+    peak_of,
+    scattered_sample,
+)
+from prismd.pipeline.spectral.options import SpectralMethod, SpectralOptions
+from prismd.pipeline.spectral.pixels import Basis, PixelBlock
+from prismd.pipeline.spectral.scored import Scored
 
 BACKGROUND_ENERGY = 0.999
 """The share of the scene's energy in the subspace that OSP removes."""
 
 HCEM_LOADING, HCEM_TOLERANCE, HCEM_MAX_LAYERS = 1e-4, 1e-6, 100
 
+NORMAL_TENTH = 1.2816
 WINDOWS = (1 / 4, 2 / 4, 3 / 4, 1)
 ECEM_LAYERS, ECEM_MEMBERS = 10, 6
 ECEM_LOADING = 1e-6
@@ -81,3 +98,42 @@ def _cem(correlation: Array, target: Array, loading: float) -> Array:
         if not failed:
             return np.asarray(solved / (solved @ target) if target.any() else solved)
     raise np.linalg.LinAlgError("the correlation matrix is not positive definite")
+
+
+def _detector(fit: Callable[[Correlation, Array], Cascade], scene: SpectralScene) -> SampleDetector:
+    """A hit stands out in the method's own score, and passes the test that `mf` sets as well.
+
+    A cascade always leaves its best pixels standing, even where there is no target.
+    """
+    shared = scene.options.model_dump(include={"false_alarm_rate", "review_rate", "min_fill"})
+    options = SpectralOptions(method="mf", **shared)
+    in_use = Basis(np.arange(len(scene.basis.bands)), scene.basis.centre, Sensor())
+
+    def learn(sample: Array, whole: bool = False) -> BlockScorer:
+        data, basis = (scene.data, scene.basis) if whole else (sample[:, None], in_use)
+        ground = Correlation(data, basis, peak_of(sample), scene.rejects)
+        cascades = [fit(ground, target) for target in scene.targets]
+        usual = PixelBlock.of(in_use, sample[-USUAL_PIXELS:])
+        middle, tenth = np.quantile([cascade(usual) for cascade in cascades], [0.5, 0.9], 1)
+        spread = (tenth - middle).clip(1e-6) / NORMAL_TENTH
+        background = Background(basis, *basis.moments(ground.sums))
+        matched = ClassicalFilters(background, scene.targets, options)
+
+        def score(block: PixelBlock) -> Scored:
+            scores = block.masked(np.array([cascade(block) for cascade in cascades]))
+            found = matched.score(block)
+            if not len(found.hits):
+                return Scored(scores)
+            own = ((scores.T - middle) / spread)[found.hits, found.hit_planes]
+            both = Scored(scores, found.hits, found.hit_planes, np.minimum(found.sigmas, own))
+            return both.above(options.least_sigmas)
+
+        return score
+
+    score = None if scene.memory_lines else learn(scattered_sample(scene), whole=True)
+    return SampleDetector(scene, scene.labels, learn, score)
+
+
+OSP = SpectralMethod(partial(_detector, osp), "target", rejects=True)
+HCEM = SpectralMethod(partial(_detector, hcem), "target")
+ECEM = SpectralMethod(partial(_detector, ecem), "target")

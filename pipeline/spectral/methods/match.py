@@ -1,13 +1,17 @@
-"""`match`, the default target detector.
+"""`match`, the default target detector: two matched filters, normalised locally.
 
-Two matched filters see each pixel. The exact one is best for a faint target whose spectrum is
-right. The tolerant one has a loaded covariance, so that it doesn't mind a spectrum that is a
-little wrong. Each output is measured from its local median and discounted by what the target
-leaves unexplained; the tolerant one is also discounted where the ground is cluttered. Their
-mean counts alone or blurred, whichever gives more, since a target's size is unknown.
+With the background's mean μ and regularised covariance Σ, s = target − μ and y = pixel − μ:
 
-Whatever is odd enough moves some filter. So a pixel that the target does not explain is believed
-only if it is full enough of the target, and has the target's broad shape.
+    m = sᵀΣ⁻¹y / √(sᵀΣ⁻¹s)             the matched filter, best where the spectrum is right
+    l = sᵀ(Σ + Λ)⁻¹y / σ               the same with diagonal loading, over its robust deviation
+    r = max(¼, (yᵀΣ⁻¹y − m²) / RX₅₀)   the residual RX, over the median RX
+    m', l'                             each less its local median (13 × 13 window)
+    c = the local median of 1.25 |l'|  the clutter
+    z = (m' / √r + 2 l' / ((1 + c) ⁴√r)) / 2
+    score = max(z, 1.6 × z under a 3 × 3 binomial blur), since a target's size is unknown
+
+Any outlier moves some filter. So the significance is scaled down where l' implies less than
+`min_fill` of the target, or the pixel's coarsely binned spectrum is at an angle to the target's.
 """
 
 import math
@@ -42,44 +46,41 @@ from prismd.pipeline.spectral.methods.neighbours import (
     local_median,
     rows_of,
 )
+from prismd.pipeline.spectral.options import SpectralMethod
 from prismd.pipeline.spectral.pixels import PixelBlock
 
 MAX_LEVEL = 4.0
-"""Ground is never taken to be more target-like than this many deviations, nor its clutter to be
-greater, so that a large target can't hide itself."""
+"""Caps the local median and the clutter, in deviations, so that a large target can't hide."""
 BLUR_GAIN = 1.6
 """Blurring shrinks ground by about this factor, as neighbours are partly correlated."""
-TAIL = 16
+TAIL_DOF = 16
 """Ground's scores have the tail of Student's t with about this many degrees of freedom."""
-SUSPECT = 8.0
+SUSPECT_SCORE = 8.0
 """A pixel with this score by itself stays out of the background."""
-MAX_ODDNESS = 16
+MAX_FILL_FACTOR = 16
 """No pixel is asked for more than this many times the least fill."""
 DEEPEST_SHADE = 0.4
 """A target shows less in shade, so the least fill falls with the light, down to this share."""
-LIGHT = 0.07
+LIGHT_SIGMA = 0.07
 """The expected change of light. More would hide targets that are only darker than the ground."""
-OUTLINE_BINS = 9
+SHAPE_BINS = 9
 SHAPE_ERROR = 0.03
 """A target's broad shape may be wrong by this share of its spectrum, in each direction."""
 MISFIT = 0.3
 """A pixel may leave unexplained this share of the energy that the target explains: 29°."""
 
 MEASURED = 6
-EXACT, TOLERANT, UNEXPLAINED, LEAST, WORTH, LIKENESS = range(MEASURED)
-"""Each target's planes: the filters' outputs, in deviations of the ground; the unexplained energy
-over its usual value; the least plausible tolerant output; the worth of the exact output by itself;
-and how far the broad shape is the target's, from 0 to 1."""
+MF, LOADED, RESIDUAL, MIN_OUTPUT, MF_WEIGHT, SHAPE_SIMILARITY = range(MEASURED)
+"""Each target's planes: m, l, r, the l of `min_fill`, the weight of m alone, and a similarity."""
 WORK = 6
-RAISED_EXACT, RAISED, CLUTTER, BELIEVED, OWN, ALONE = range(WORK)
-"""What the steps make of them: both outputs above their local level; the tolerant one's local size;
-the share of the evidence that is believed; the pixel's own score; the exact filter's evidence."""
+NET_MF, NET_LOADED, CLUTTER, CONFIDENCE, FUSED, MF_ALONE = range(WORK)
+"""The steps' planes: m', l', 1.25 |l'|, the factor on the significance, z, and m' weighted."""
 
 
 class Match:
     def __init__(self, scene: SpectralScene, ground: BackgroundStats) -> None:
         basis, count = ground.basis, len(scene.targets)
-        background = ground.regularised(scene.rejects, LIGHT)
+        background = ground.regularised(scene.rejects, LIGHT_SIGMA)
         mean, offsets = background.mean, scene.targets - background.mean
         filters = np.array([background.solve(offsets), background.solve_loaded(offsets)])
         full = np.sqrt(np.maximum(np.einsum("ftb,tb->ft", filters, offsets), 1e-30))
@@ -92,9 +93,9 @@ class Match:
         self._whiten = basis.triangle(background.whiten, mean)
         self._usual_rx = max(background.freedom, median_rx(ground.sample, self._whiten))
         least = scene.options.min_fill * full[1] / usual[count:]
-        # Targets in the background shrink the exact output, which the sample shows.
-        worth = 1 / usual[:count].clip(0.7, 1)
-        self._numbers = np.array([least, worth, scatter], np.float32)
+        # Targets in the background shrink m, which the sample shows.
+        mf_weight = 1 / usual[:count].clip(0.7, 1)
+        self._numbers = np.array([least, mf_weight, scatter], np.float32)
         self.planes = MEASURED * count + 1
 
     def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
@@ -109,7 +110,7 @@ class Match:
 def _shapes(background: Background, targets: Array) -> tuple[Array, Array, Array]:
     """Filters for the components of a broad shape; for each target, the weight of each component's
     square and the filter that finds the target in them; and ground's usual weighted energy."""
-    averages, variances, axes = background.outline(OUTLINE_BINS)
+    averages, variances, axes = background.binned_pca(SHAPE_BINS)
     filters = axes @ averages
     scale = math.sqrt(max(variances.sum(), 1e-60))  # keeps any units within float32
     errors = SHAPE_ERROR**2 * np.einsum("tb,tb->t", targets, targets)
@@ -135,15 +136,15 @@ def _measure(
     light, outline, rx = outputs[2 * count :], outputs[2 * count + 1 :], outputs[len(weights) :]
     project(block, width, weights, outputs)
     squared_lengths(block, 0, width, whiten, rx)
-    suspects = strange = splat(0)
+    suspects = outliers = splat(0)
     for s in range(0, width, LANES):
         mask = if_less(0, load(block, 0, s), 0, np.nan)
         lit = minimum(1, maximum(DEEPEST_SHADE, 1 + load(light, 0, s)))
         suspect, odd = splat(0), splat(1)
         for t in range(count):
-            exact, tolerant = load(outputs, t, s) + mask, load(outputs, count + t, s) + mask
-            unexplained = maximum(0.25, (load(rx, 0, s) - exact * exact) / median_rx)
-            doubt, least = maximum(1, unexplained), numbers[0, t] * lit
+            mf, loaded = load(outputs, t, s) + mask, load(outputs, count + t, s) + mask
+            residual = maximum(0.25, (load(rx, 0, s) - mf * mf) / median_rx)
+            doubt, least = maximum(1, residual), numbers[0, t] * lit
             energy = along = splat(0)
             for k in range(shapes.shape[2]):
                 part = load(outline, k, s)
@@ -153,84 +154,86 @@ def _measure(
                 )
             explained = maximum(0, along) * maximum(0, along)
             fit = (MISFIT * explained + numbers[2, t]) / maximum(1e-20, energy - explained)
-            likeness = minimum(1, maximum(fit, 1 / doubt))
-            values = exact, tolerant, unexplained, least, numbers[1, t] / doubt, likeness
+            similarity = minimum(1, maximum(fit, 1 / doubt))
+            values = mf, loaded, residual, least, numbers[1, t] / doubt, similarity
             for k in range(MEASURED):
                 store(planes, MEASURED * t + k, s, values[k])
-            score = _fuse(exact, tolerant, unexplained) * likeness
-            suspect = if_less(SUSPECT, if_less(least, tolerant, score, 0), 1, suspect)
-            odd = if_less(RX_OUTLIER_RATIO, unexplained, odd, 0)
+            score = _fuse(mf, loaded, residual) * similarity
+            suspect = if_less(SUSPECT_SCORE, if_less(least, loaded, score, 0), 1, suspect)
+            odd = if_less(RX_OUTLIER_RATIO, residual, odd, 0)
         store(planes, MEASURED * count, s, suspect)
-        suspects, strange = suspects + suspect, strange + odd
-    return reduce_sum(suspects), reduce_sum(strange)
+        suspects, outliers = suspects + suspect, outliers + odd
+    return reduce_sum(suspects), reduce_sum(outliers)
 
 
 @inlined
-def _fuse(exact: Vector, tolerant: Vector, unexplained: Vector) -> Vector:
-    return (exact / sqrt(unexplained) + tolerant / sqrt(sqrt(unexplained))) / 2
+def _fuse(mf: Vector, loaded: Vector, residual: Vector) -> Vector:
+    return (mf / sqrt(residual) + loaded / sqrt(sqrt(residual))) / 2
 
 
 @kernel
-def _from_level(span: Span, planes: Array, work: Array) -> None:
+def _subtract_median(span: Span, planes: Array, work: Array) -> None:
     for y in range(span.first, span.last):
         for t in range(work.shape[1] // WORK):
             at, rows = MEASURED * t, rows_of(span)
             own, out = line_at(planes, y)[at:], line_at(work, y)[WORK * t :]
-            for k in EXACT, TOLERANT:
+            for k in MF, LOADED:
                 level = local_median(span, planes, y, at + k, rows, False)
                 for x in range(0, span.samples, LANES):
                     store(out, k, x, load(own, k, x) - minimum(MAX_LEVEL, load(level, 0, x)))
-            level = local_median(span, planes, y, at + UNEXPLAINED, rows, False)
+            level = local_median(span, planes, y, at + RESIDUAL, rows, False)
             for x in range(0, span.samples, LANES):
-                # The odder a pixel is than its surroundings, the more of it the target must fill.
-                odd = load(own, UNEXPLAINED, x) / maximum(1, minimum(MAX_LEVEL, load(level, 0, x)))
-                raised, least = load(out, RAISED, x), load(own, LEAST, x)
-                asked = least * minimum(MAX_ODDNESS, maximum(1, 4 * odd - 3))
-                share = minimum(1, raised / maximum(1e-6, asked)) * if_less(least, raised, 1, 0)
-                store(out, BELIEVED, x, share * share * share * load(own, LIKENESS, x))
+                # The higher a pixel's residual is than its neighbours', the more must be target.
+                odd = load(own, RESIDUAL, x) / maximum(1, minimum(MAX_LEVEL, load(level, 0, x)))
+                net, least = load(out, NET_LOADED, x), load(own, MIN_OUTPUT, x)
+                asked = least * minimum(MAX_FILL_FACTOR, maximum(1, 4 * odd - 3))
+                share = minimum(1, net / maximum(1e-6, asked)) * if_less(least, net, 1, 0)
+                store(out, CONFIDENCE, x, share * share * share * load(own, SHAPE_SIMILARITY, x))
                 # A normal variable's deviation is 1.25 times its mean size.
-                sizes = abs(load(out, RAISED, x - 1)) + abs(raised) + abs(load(out, RAISED, x + 1))
+                sizes = (
+                    abs(load(out, NET_LOADED, x - 1)) + abs(net) + abs(load(out, NET_LOADED, x + 1))
+                )
                 store(out, CLUTTER, x, sizes * (1.25 / 3))
             for x in 0, span.samples - 1:
-                out[CLUTTER, x] = 1.25 * abs(out[RAISED, x])
+                out[CLUTTER, x] = 1.25 * abs(out[NET_LOADED, x])
 
 
 @kernel
-def _against_clutter(span: Span, planes: Array, work: Array) -> None:
+def _normalise_by_clutter(span: Span, planes: Array, work: Array) -> None:
     for y in range(span.first, span.last):
         for t in range(work.shape[1] // WORK):
             own, out = line_at(planes, y)[MEASURED * t :], line_at(work, y)[WORK * t :]
             level = local_median(span, work, y, WORK * t + CLUTTER, rows_of(span), True)
             for x in range(0, span.samples, LANES):
                 clutter = if_less(load(level, 0, x), MAX_LEVEL, load(level, 0, x), MAX_LEVEL)
-                exact, tolerant = load(out, RAISED_EXACT, x), load(out, RAISED, x)
-                score = _fuse(exact, tolerant * 2 / (clutter + 1), load(own, UNEXPLAINED, x))
-                store(out, OWN, x, if_less(score, np.inf, score, 0))
-                store(out, ALONE, x, minimum(exact * load(own, WORTH, x), 2 * score))
+                mf, loaded = load(out, NET_MF, x), load(out, NET_LOADED, x)
+                score = _fuse(mf, loaded * 2 / (clutter + 1), load(own, RESIDUAL, x))
+                store(out, FUSED, x, if_less(score, np.inf, score, 0))
+                store(out, MF_ALONE, x, minimum(mf * load(own, MF_WEIGHT, x), 2 * score))
 
 
 @kernel
-def _at_either_size(span: Span, work: Array) -> Array:
+def _max_over_scales(span: Span, work: Array) -> Array:
     count = work.shape[1] // WORK
     out = np.empty((2 * count, (span.last - span.first) * span.samples + LANES), np.float32)
     for y in range(span.first, span.last):
         for t in range(count):
-            line, blur = line_at(work, y)[WORK * t :], blurred(span, work, y, WORK * t + OWN)
+            line, blur = line_at(work, y)[WORK * t :], blurred(span, work, y, WORK * t + FUSED)
             for x in range(0, span.samples, LANES):
-                own, believed = load(line, OWN, x), load(line, BELIEVED, x)
+                own, confidence = load(line, FUSED, x), load(line, CONFIDENCE, x)
                 score = maximum(own, BLUR_GAIN * load(blur, 0, x))
                 # A pixel doesn't become a hit on its neighbours' strength alone.
-                evidence = maximum(minimum(score, 2 * own), load(line, ALONE, x))
+                evidence = maximum(minimum(score, 2 * own), load(line, MF_ALONE, x))
                 at = (y - span.first) * span.samples + x
-                store(out, t, at, if_less(believed, np.inf, score, np.nan))
-                store(out, count + t, at, evidence * believed)
+                store(out, t, at, if_less(confidence, np.inf, score, np.nan))
+                store(out, count + t, at, evidence * confidence)
     return out
 
 
 RECIPE = LocalMethod(
     Match,
-    Steps((_from_level, _against_clutter), _at_either_size, WORK),
-    to_sigmas=lambda score: np.sqrt(TAIL * np.log1p(score**2 / TAIL)),
-    least_evidence=lambda sigmas: math.sqrt(TAIL * math.expm1(sigmas**2 / TAIL)),
+    Steps((_subtract_median, _normalise_by_clutter), _max_over_scales, WORK),
+    to_sigmas=lambda score: np.sqrt(TAIL_DOF * np.log1p(score**2 / TAIL_DOF)),
+    least_evidence=lambda sigmas: math.sqrt(TAIL_DOF * math.expm1(sigmas**2 / TAIL_DOF)),
 )
-match = partial(LocalDetector, RECIPE)
+MATCH = SpectralMethod(partial(LocalDetector, RECIPE), "target", rejects=True)

@@ -23,6 +23,12 @@ class TailModel(Record, frozen=True):
         decade = max(far - near, least)
         return cls(near + decade * math.log10(10 * chance), decade)
 
+    @classmethod
+    def of_ground(cls, logs: Array, least: float) -> "TailModel":
+        """Without outliers, so that a large object can't raise the threshold above itself."""
+        half, tenth = np.quantile(logs, [0.5, 0.9])
+        return cls.of(logs[logs <= tenth + 5 * (tenth - half)], 0.01, least)
+
     def sigmas(self, logs: Array) -> Array:
         decades = (logs - self.start) / self.decade
         return np.asarray(-ndtri_exp(-math.log(10) * decades.clip(0.3)))

@@ -81,7 +81,7 @@ def command(
     from prismd.evaluation.mask import read_mask
     from prismd.formats.cube import open_cube
     from prismd.formats.spectrum import read_spectrum
-    from prismd.pipeline.spectral.options import METHODS, SpectralOptions
+    from prismd.pipeline.spectral.options import SpectralOptions, find_method
     from prismd.settings import validated
 
     cube, spectra = open_cube(data), [read_spectrum(path) for path in targets or ()]
@@ -94,12 +94,12 @@ def command(
     runs = []
     for name in dict.fromkeys([*names, "spectral-nn"] if model else names):
         chosen = given(method=name, false_alarm_rate=false_alarm_rate, saturation=saturation)
-        needs = METHODS[validated(SpectralOptions, chosen).chosen].needs
+        needs = find_method(name).needs
         options = validated(
             SpectralOptions, chosen | {"model": model if needs == "model" else None}
         )
         wanted = spectra if needs == "target" else []
-        shunned = rejects if METHODS[name].rejects else []
+        shunned = rejects if find_method(name).rejects else []
         runs.append((wanted, shunned, options.for_targets(len(wanted), len(shunned))))
     if out:
         out.mkdir(parents=True, exist_ok=True)
@@ -119,7 +119,7 @@ def command(
 
 def _unseen(model: Path, cube: "Cube") -> Box | None:
     """Where the model learnt from this cube's mask, the part that it never saw."""
-    from prismd.pipeline.spectral.methods.network import SpectralNN, fingerprint
+    from prismd.pipeline.spectral.methods.spectral_nn import SpectralNN, fingerprint
 
     card = SpectralNN(model).card
     if card.marked_cube != fingerprint(cube.data):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from prismd.errors import InputError
 from prismd.evaluation.metrics import Curve, Truth
@@ -14,12 +15,18 @@ from prismd.pipeline.compute.workers import single_threaded_blas
 from prismd.pipeline.onnx_model import save_model
 from prismd.pipeline.spectral.detect import detect
 from prismd.pipeline.spectral.method import SpectralScene
-from prismd.pipeline.spectral.methods.network import KIND, UPPER_GROUND, SpectralCard, fingerprint
+from prismd.pipeline.spectral.methods.spectral_nn import (
+    KIND,
+    UPPER_GROUND,
+    SpectralCard,
+    fingerprint,
+)
 from prismd.pipeline.spectral.methods.tail import TailModel
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.targets import Targets
-from prismd.training.spectral_nn import network as training
 from prismd.training.spectral_nn.examples import Box, Examples, held_out
+from prismd.training.spectral_nn.network import train
+from prismd.training.tracing import traced
 
 MAX_PIXELS = 131_072
 """Of each class; where there are more, a random sample is learnt from."""
@@ -71,9 +78,8 @@ def train_spectral(
     known = scene.targets[0] / cube.sensor.scale if spectrum else None
     with single_threaded_blas():
         examples = Examples(ground, marked, known, seed)
-        network = training.train(examples, epochs, seed)
-        parts = np.array_split(examples.ground - examples.centre, len(ground) // 1_024 + 1)
-        log_odds = np.concatenate([training.forward(network, part)[0] for part in parts])
+    network, columns = train(examples, epochs, seed), torch.from_numpy(ground).T
+    log_odds = torch.cat([network(part)[1] for part in torch.split(columns, 4_096, 1)]).numpy()
     card = SpectralCard(
         label=label,
         sensor_bands=cube.data.shape[2],
@@ -85,7 +91,9 @@ def train_spectral(
         marked_cube=fingerprint(cube.data) if truth else None,
         held_out=box,
     )
-    save_model(training.to_onnx(network, examples.axes, examples.centre), out, KIND, card)
+    ends = {"input_names": ["spectra"], "output_names": ["probability", "log_odds"]}
+    model = traced(network, columns[:, :2], dynamic_axes={"spectra": {1: "pixels"}}, **ends)
+    save_model(model, out, KIND, card)
     if not truth or not box:
         return Trained(len(marked), len(ground))
     mean = np.full(card.sensor_bands, np.nan)

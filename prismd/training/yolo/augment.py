@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from prismd.messages import Array
-from prismd.pipeline.yolo.bilinear import GREY
 from prismd.pipeline.yolo.channels import ANALYSERS, RATIOS
+from prismd.pipeline.yolo.letterbox import GREY
 from prismd.training.yolo.recipe import Recipe
 from prismd.training.yolo.samples import WHITE, Sample, Samples
 

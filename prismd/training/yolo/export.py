@@ -1,8 +1,6 @@
 """Writing a network as one ONNX file, and reading its weights back to fine-tune them."""
 
 import copy
-import io
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from torch import Tensor, nn
 from prismd.messages import Sensor
 from prismd.pipeline.onnx_model import OnnxModel, save_model
 from prismd.pipeline.yolo.model import ANY_IMAGE, KIND, YoloCard
+from prismd.training.tracing import traced
 from prismd.training.yolo.head import YoloNetwork
 from prismd.training.yolo.networks import Design
 
@@ -51,20 +50,15 @@ def export(
     files: Sensor = ANY_IMAGE,
 ) -> None:
     """The model takes any multiple of 32 pixels. Layers keep their names and stay unfused."""
-    design, written = network.design, io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # the tracer is deprecated, but far quicker
-        torch.onnx.export(
-            Deployed(network),
-            (torch.rand(1, design.channels, 64, 96),),
-            written,  # type: ignore[arg-type]
-            input_names=["images"],
-            output_names=["output0"],
-            dynamic_axes={"images": {2: "rows", 3: "columns"}, "output0": {2: "anchors"}},
-            opset_version=17,
-            do_constant_folding=False,
-            dynamo=False,
-        )
-    model = onnx.load_from_string(written.getvalue())
+    design = network.design
+    model = traced(
+        Deployed(network),
+        torch.rand(1, design.channels, 64, 96),
+        input_names=["images"],
+        output_names=["output0"],
+        dynamic_axes={"images": {2: "rows", 3: "columns"}, "output0": {2: "anchors"}},
+        do_constant_folding=False,
+    )
     if compact:
         _halve_weights(model.graph)
     card = TrainedCard(

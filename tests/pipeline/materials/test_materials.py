@@ -11,6 +11,7 @@ import prismd
 from prismd.errors import InputError
 from prismd.messages import Detection, Gap, Scores
 from prismd.pipeline.materials.bands import band_distances, choose_bands
+from prismd.pipeline.materials.closeness import Patches
 from prismd.pipeline.materials.find import MaterialOptions
 from prismd.pipeline.materials.priors import Prior, read_prior, write_prior
 from prismd.pipeline.materials.spdb_ecem import SpdbEcem, SpdbOptions, t_otsu
@@ -207,3 +208,12 @@ def test_columns_are_found_by_their_names(tmp_path):
         "DoLP;p2;p1;Reflectance;Wavelength (nm)\n0,5;0,4;0,3;0,2;700\n"
     )
     assert_allclose(read_prior(tmp_path / "net.csv").rows, [[700, 0.2, 0.3, 0.4, 0.5]])
+
+
+@pytest.mark.parametrize("size_px", [8, 16, 24])
+def test_closeness_follows_its_formula(size_px):
+    images = np.random.default_rng(size_px).uniform(0.05, 0.3, (7, 96, 120))
+    target = np.array([0.1, 0.4, 0.05, 0.3, 0.4, -0.2, 0.45])
+    images[:, 30:54, 40:64] = target[:, None, None]
+    ours = Patches([*images.astype("f4")], size_px).closeness(target)
+    np.testing.assert_allclose(ours, reference.closeness(images, target, size_px), atol=1e-3)

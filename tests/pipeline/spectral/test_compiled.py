@@ -12,7 +12,7 @@ from numba.core.dispatcher import Dispatcher
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Frame
 from prismd.pipeline.compute.workers import single_threaded_blas
-from prismd.pipeline.spectral.options import METHODS
+from prismd.pipeline.spectral.options import find_method, method_names
 from prismd.pipeline.spectral.stage import Spectral
 from prismd.training.spectral_nn.trainer import train_spectral
 from tests.pipeline.spectral.scenes import scene
@@ -48,7 +48,8 @@ def late_signatures(folder):
     train_spectral(cube, folder / "m.onnx", spectrum=Spectrum("", flight.target), epochs=1)
     rng = np.random.default_rng(0)
     noise = replace(cube, data=rng.normal(cube.data.mean(), 50, cube.data.shape))
-    for method, entry in METHODS.items():
+    for method in method_names():
+        entry = find_method(method)
         needs = {"target": {"targets": files[:1]}, "model": {"model": folder / "m.onnx"}}
         settings = Spectral(method=method, **needs.get(entry.needs, {}))
         for each in kernels():

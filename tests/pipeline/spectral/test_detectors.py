@@ -12,7 +12,8 @@ from prismd.evaluation.mask import read_mask
 from prismd.formats.cube import open_cube
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Sensor
-from prismd.pipeline.spectral.methods import clusters, detectors, refitted
+from prismd.pipeline.spectral.methods import clusters
+from prismd.pipeline.spectral.methods import sampled as refitted
 from prismd.pipeline.spectral.methods.reservoir import SIZE, Reservoir
 from prismd.pipeline.spectral.objects import ObjectFinder
 from prismd.pipeline.spectral.options import SpectralOptions
@@ -142,14 +143,14 @@ def test_dead_and_repeated_bands_and_a_missing_border_change_nothing(method):
 
 
 def test_a_refit_that_fails_in_flight_loses_no_line_silently(monkeypatch):
-    real, calls = clusters.cbad, count()
+    real, calls = clusters.k_means, count()
 
-    def failing(pixels):
+    def failing(*given, **options):
         if next(calls) in (1, 2):
             raise np.linalg.LinAlgError
-        return real(pixels)
+        return real(*given, **options)
 
-    monkeypatch.setitem(detectors.SCORERS, "cbad", failing)
+    monkeypatch.setattr(clusters, "k_means", failing)
     score, _, gaps = fly(planted(300, [])[0], method="cbad")
     lost = [y for gap in gaps for y in range(gap.first, gap.first + gap.count)]
     assert lost and lost == np.flatnonzero(np.isnan(score).any(1)).tolist()

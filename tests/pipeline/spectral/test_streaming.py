@@ -14,7 +14,7 @@ from scipy import ndimage
 from prismd.errors import InputError
 from prismd.messages import Detection, Frame, Gap, Idle, Scores
 from prismd.pipeline.spectral import background
-from prismd.pipeline.spectral.methods import recursive
+from prismd.pipeline.spectral.methods import recursive, refit
 from prismd.pipeline.spectral.objects import ObjectFinder
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.scored import Scored
@@ -51,13 +51,6 @@ def only(kind, messages):
     return [message for message in messages if isinstance(message, kind)]
 
 
-@pytest.fixture(params=["alone", "threaded"])
-def _either_learner(request, monkeypatch):
-    if request.param == "threaded":
-        monkeypatch.setattr(recursive, "CHEAP_PRODUCTS", 0)
-
-
-@pytest.mark.usefixtures("_either_learner")
 @pytest.mark.parametrize("also", [(), ("mf", "ace", "sam", "rx")])
 def test_streamed_scores_follow_a_float64_recursion(stage, also):
     flight = Flight(SimFlight(**SCENE, target_every_lines=0))
@@ -81,7 +74,6 @@ def test_every_target_is_found_once_including_those_in_the_held_lines(stage):
         assert abs(detection.x - target.x - 1) < 1 > abs(detection.y - target.y - 1)
 
 
-@pytest.mark.usefixtures("_either_learner")
 def test_a_long_target_does_not_become_background(stage):
     flight = Flight(SimFlight(**SCENE, target_every_lines=0))
     lines = flight.cube(400)
@@ -123,18 +115,16 @@ def test_scores_are_the_same_bits_whichever_thread_learns(stage, monkeypatch, me
             (future := super().submit(work, *arguments)).result()
             return future
 
-    monkeypatch.setattr(recursive, "CHEAP_PRODUCTS", 0)
     monkeypatch.setattr(recursive, "BATCH_PIXELS", 800)
     flight = Flight(SimFlight(**SCENE))
     lines, scores = flight.cube(250), []
     for learner in Late, Prompt:
-        monkeypatch.setattr(recursive, "ThreadPoolExecutor", learner)
+        monkeypatch.setattr(refit, "ThreadPoolExecutor", learner)
         results = run(stage(flight, method), frames(flight, lines))
         scores.append([each.data for each in only(Scores, results)])
     assert np.array_equal(*scores)
 
 
-@pytest.mark.usefixtures("_either_learner")
 @pytest.mark.parametrize("method", ["cem", "match"])
 def test_lines_are_a_gap_while_the_background_cannot_be_factorised(stage, monkeypatch, method):
     flight = Flight(SimFlight(**SCENE))

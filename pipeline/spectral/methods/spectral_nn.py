@@ -11,8 +11,17 @@ from prismd.formats.cube import Lines
 from prismd.messages import Array, Record
 from prismd.pipeline.onnx_model import OnnxModel
 from prismd.pipeline.spectral.method import SpectralScene
+from prismd.pipeline.spectral.methods.reservoir import spectra
+from prismd.pipeline.spectral.methods.sampled import (
+    USUAL_PIXELS,
+    BlockScorer,
+    SampleDetector,
+    scattered_sample,
+)
 from prismd.pipeline.spectral.methods.tail import TailModel
-from prismd.pipeline.spectral.pixels import Basis
+from prismd.pipeline.spectral.options import SpectralMethod
+from prismd.pipeline.spectral.pixels import Basis, PixelBlock
+from prismd.pipeline.spectral.scored import Scored
 
 KIND = "spectral-nn"
 BAND_TOLERANCE = 0.25
@@ -102,3 +111,31 @@ class SpectralNN:
         if lost := sorted({*card.bands} & {*scene.basis.sensor.bad_bands}):
             return f"the model needs the bands {lost}, which are marked bad; {RETRAIN}"
         return ""
+
+
+def _detector(scene: SpectralScene) -> SampleDetector:
+    """A hit is more likely target than not, and stands out from the ground of its training.
+
+    Where this ground as a whole scores higher than that did, the threshold rises with it.
+    """
+    assert scene.options.model
+    network = SpectralNN(scene.options.model)
+    scene = replace(scene, basis=network.basis_for(scene))
+    unit = scene.basis.sensor.scale
+
+    def learn(sample: Array) -> BlockScorer:
+        usual = network(sample[-USUAL_PIXELS:] / unit)
+        drift = max(float(np.quantile(usual, UPPER_GROUND)) - network.card.upper_ground, 0)
+
+        def score(block: PixelBlock) -> Scored:
+            scores = block.masked(network(spectra(block, unit))[None])
+            sigmas = network.card.tail.sigmas(scores - drift) * (scores > 0)
+            return Scored.of(scores, sigmas, scene.options.least_sigmas)
+
+        return score
+
+    score = None if scene.memory_lines else learn(scattered_sample(scene))
+    return SampleDetector(scene, [network.card.label], learn, score)
+
+
+SPECTRAL_NN = SpectralMethod(_detector, "model")
