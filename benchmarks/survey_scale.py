@@ -18,8 +18,8 @@ from benchmarks.timing import best_seconds
 from prismd.formats.writing import write_header
 from prismd.messages import Sensor
 from prismd.sim.flight import SCALE, Flight, SimFlight
-from prismd.survey.job import load_job
 from prismd.survey.main import run_survey
+from tests.support import job_for
 
 TARGET = Path(__file__).parents[1] / "configs/targets/sim-green-plastic.csv"
 LINES, SAMPLES, BANDS = 1705, 3461, 272
@@ -59,7 +59,7 @@ def run(path, lines, interleave):
     write_header(path.with_suffix(".hdr"), shape, np.dtype("f4"), interleave, sensor, place)
     out = path.with_name("results")
     seconds, private = min(detect(path, "--target", TARGET, "--out", out) for _ in range(2))
-    job = load_job(None, {"targets": [TARGET]}, {}, {}, None)
+    job = job_for(spectral={"targets": [TARGET]})
     with redirect_stdout(None):
         warm = best_seconds(lambda: run_survey(job, [path], out), repeats=1)
     path.unlink()

@@ -20,7 +20,7 @@ from prismd.drivers.lasers.trigger import MAX_DUTY, MAX_RATE_HZ, MAX_WIDTH_US, T
 from prismd.drivers.outbox import Outbox
 from prismd.drivers.rangefinder import Rangefinder, Readings
 from prismd.errors import explain
-from prismd.messages import Message, Optics, Sensor, State
+from prismd.messages import Message, Optics, PlannedSensor, Sensor, State
 from prismd.settings import Settings
 
 RATE_CYCLES = 20
@@ -91,7 +91,8 @@ class DualBandRig(Driver):
         return 5.0  # setting up a generator at 9600 baud takes two
 
     def sensor(self) -> Sensor | None:
-        return self.cameras[0].expected()
+        lit = (Optics(illuminator_nm=laser.wavelength_nm) for laser in self.lasers)
+        return PlannedSensor.of(self.cameras[0].expected(), *lit)
 
     def outputs(self) -> list[int]:
         return [*(each.output for each in self.lasers), *self.camera_outputs[: len(self.cameras)]]

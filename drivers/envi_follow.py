@@ -17,7 +17,7 @@ from prismd.formats import envi
 from prismd.formats.capture import optics_of
 from prismd.formats.line_times import dropped_gap
 from prismd.formats.navigation import Angles
-from prismd.messages import Gap, Message
+from prismd.messages import Gap, Message, Sensor
 from prismd.settings import ConfigFile, ConfigPath
 
 POLL_S = 0.002
@@ -47,6 +47,9 @@ class EnviFollow(Driver):
     """The layout of a file that has no header yet. By default, the previous file's is used."""
     log_angles: Angles | None = None
     """The unit in `imu_gps.txt`. By default the flight's course decides, once there is one."""
+
+    def sensor(self) -> Sensor:
+        return Sensor(layout="line")
 
     def check(self) -> None:
         if not self.folder.is_dir():

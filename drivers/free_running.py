@@ -9,7 +9,7 @@ from prismd.drivers.cameras.camera import Camera
 from prismd.drivers.device import LOOK_S, DeviceError, Timeout
 from prismd.drivers.driver import IDLE_S, Driver, Link, Probes
 from prismd.drivers.outbox import Outbox
-from prismd.messages import Message, Optics, Sensor
+from prismd.messages import Message, Optics, PlannedSensor, Sensor
 
 START_S = 2.0
 """The first frame may take this much longer."""
@@ -24,7 +24,7 @@ class FreeRunning(Driver):
     """Something else, such as an encoder, triggers each frame, so a pause is no fault."""
 
     def sensor(self) -> Sensor | None:
-        return self.camera.expected()
+        return PlannedSensor.of(self.camera.expected(), Optics())
 
     def probes(self) -> Probes:
         return {"camera": self.camera.probe}

@@ -19,7 +19,7 @@ from prismd.drivers.device import LOOK_S, sleep_until
 from prismd.drivers.driver import Driver, Link, Probes
 from prismd.drivers.optics.optic import Confirmed, Element, Optic
 from prismd.drivers.outbox import Outbox
-from prismd.messages import Message, Optics, Sensor, State
+from prismd.messages import Message, Optics, PlannedSensor, Sensor, State
 from prismd.settings import Settings
 
 MAX_STEPS = 4_096
@@ -92,7 +92,7 @@ class Plan(Driver):
         return MOVE_S + 4 * (longest_us / 1e6 + self.camera.timeout_s)
 
     def sensor(self) -> Sensor | None:
-        return self.camera.expected()
+        return PlannedSensor.of(self.camera.expected(), *self.steps())
 
     def check(self) -> None:
         for optic in self.optics:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from prismd.errors import InputError, explain
+from prismd.formats.cube import Cube
 from prismd.messages import Frame, Gap, Message, Sensor
 from prismd.settings import Plugin
 
@@ -46,6 +47,21 @@ class Expecting(Protocol):
 
     def expect(self, sensor: Sensor) -> Sensor | None:
         """Raise `InputError` if no such frame can succeed. Return what it passes on, if known."""
+
+
+Results = Iterator[Message]
+
+
+@runtime_checkable
+class WholeCube(Protocol):
+    """A stage that gains from seeing a whole file at once, in `prismd detect`.
+
+    Any other is built afresh for each file, and given its frames one by one.
+    """
+
+    def process_cube(self, cube: Cube, results: Results) -> tuple[Cube, Results] | None:
+        """Take the cube and the earlier stages' results, and return both as the next should see
+        them. Either may be lazy. None asks for this cube's frames instead."""
 
 
 def check_fit(sensor: Sensor | None, stages: Iterable[Stage]) -> None:

@@ -68,6 +68,17 @@ class Optics(Record, frozen=True, kw_only=True):
     steps: int = 1
 
 
+class PlannedSensor(Sensor, frozen=True, kw_only=True):
+    """What a driver's settings foretell, so that stages can refuse it before the first frame."""
+
+    cycle: tuple[Optics, ...] = (Optics(),)
+    """Of each frame in turn."""
+
+    @classmethod
+    def of(cls, sensor: Sensor | None, *cycle: Optics) -> Sensor | None:
+        return sensor and cls(**structs.asdict(sensor), cycle=cycle)
+
+
 class Event(Record, frozen=True, kw_only=True, tag=str.lower):
     """Something that happened at one source. Its lower-case class name is its wire topic."""
 

@@ -5,6 +5,7 @@ import re
 import sys
 import tomllib
 import unicodedata
+from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
@@ -130,6 +131,15 @@ def _as_chosen(value: Any, known: list[str]) -> Any:
         return [_as_chosen(each, known) for each in value]
     alike = [each for each in known if isinstance(value, str) and each.lower() == value.lower()]
     return alike[0] if len(alike) == 1 else value
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The values inside any nesting of tables and lists."""
+    if not isinstance(value, dict | list | tuple):
+        yield value
+        return
+    for each in value.values() if isinstance(value, dict) else value:
+        yield from leaves(each)
 
 
 def suggest(word: str, known: list[str]) -> str:

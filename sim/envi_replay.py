@@ -16,7 +16,7 @@ from prismd.formats.capture import optics_of
 from prismd.formats.cube import Cube, open_cube
 from prismd.formats.line_times import dropped_gap, dropped_lines, line_times
 from prismd.formats.navigation import log_beside, read_log
-from prismd.messages import Message, Pose
+from prismd.messages import Message, Pose, Sensor
 from prismd.settings import ConfigFile
 from prismd.sim.pace import DEFAULT_LINE_RATE_HZ, paced
 
@@ -35,6 +35,9 @@ class EnviReplay(Driver):
     """The cube's header or data file."""
     speed: Speed = 1.0
     """A factor on the cube's line rate, which is 350 a second unless its header says."""
+
+    def sensor(self) -> Sensor:
+        return open_cube(self.path).sensor
 
     def check(self) -> None:
         dropped_lines(open_cube(self.path))

@@ -45,6 +45,10 @@ class SimFlight(Driver):
     noise: float = Field(0.004, ge=0, le=0.1)
     """The standard deviation of reflectance in the middle of the range; it rises at the ends."""
 
+    def sensor(self) -> Sensor:
+        nm = tuple(np.linspace(400, 1000, self.bands).tolist())
+        return Sensor(units="reflectance", scale=SCALE, saturation=65_535, wavelength_nm=nm)
+
     def messages(self, link: Link) -> Generator[Message, None, None]:
         flight, outbox = Flight(self), Outbox(link)
         with threadpool_limits(1):
@@ -72,12 +76,9 @@ class Flight:
     """The scene. Each line depends on the settings and its own number alone."""
 
     def __init__(self, settings: SimFlight) -> None:
-        self._settings = settings
-        nm = np.linspace(400, 1000, settings.bands)
+        self._settings, self.sensor = settings, settings.sensor()
+        nm = np.array(self.sensor.wavelength_nm)
         self.target = materials.green_plastic(nm)
-        self.sensor = Sensor(
-            units="reflectance", scale=SCALE, saturation=65_535, wavelength_nm=tuple(nm.tolist())
-        )
         self._spectra = (SCALE * materials.ground(nm).T).astype("f4")
         self._noise = (SCALE * settings.noise * (1 + ((nm - 680) / 300) ** 4))[:, None].astype("f4")
         rng = np.random.default_rng(settings.seed)

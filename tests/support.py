@@ -1,14 +1,18 @@
 """Files and processes for tests."""
 
+import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 from spectral.io import envi
 
 from prismd.cli.shipped import FOLDER, copy_config
+from prismd.cli.stages import choose_source, file_stages
 from prismd.sim.flight import SCALE
+from prismd.survey.job import Job
 
 PRISMD = [sys.executable, "-m", "prismd"]
 
@@ -49,3 +53,14 @@ def every_simulated_source(folder):
     configs = sorted(FOLDER.glob("sim-*.toml"))
     texts = [copy_config(each, folder / each.name)[0].read_text() for each in configs]
     return "\n".join(text[text.index("[sources.") :] for text in texts)
+
+
+def job_for(config=None, review=None, **changes):
+    """The survey job of `prismd detect`, with options by the kind of their stage."""
+    return Job(file_stages(config, choose_source(config)[1], **changes), review)
+
+
+def blocks(page, language):
+    """The code blocks of a page of the manual."""
+    text = (Path(__file__).parents[1] / page).read_text()
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)

@@ -1,7 +1,5 @@
 """The manual's commands and examples work as written."""
 
-import json
-import os
 import re
 import shlex
 import subprocess
@@ -19,15 +17,11 @@ from prismd.daemon.reference import reference
 from prismd.errors import InputError
 from prismd.settings import validated
 from prismd.sim.flight import Flight, SimFlight
-from tests.support import free_port, prismd, save_flight
+from tests.support import blocks, free_port, prismd, save_flight
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CLI = typer.main.get_command(group("prismd.cli.commands"))
-
-
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
 
 
 def commands(text):
@@ -101,23 +95,10 @@ def test_the_subscribers_in_the_manual_hear_a_detection(tmp_path, index):
             subscriber.kill()
 
 
-def test_a_driver_and_a_stage_from_another_package_are_picked_up(tmp_path):
-    (module,) = blocks("docs/architecture.md", "python")
-    project, config = blocks("docs/architecture.md", "toml")
-    (tmp_path / "hotspot.py").write_text(module)
-    installed = tmp_path / "hotspot-1.dist-info"
-    installed.mkdir()
-    (installed / "METADATA").write_text("Name: hotspot\nVersion: 1\n")
-    with (installed / "entry_points.txt").open("w") as file:
-        for name, entries in tomllib.loads(project)["project"]["entry-points"].items():
-            print(f"[{name}]", *(f"{k} = {v}" for k, v in entries.items()), sep="\n", file=file)
-    (tmp_path / "rig.toml").write_text(f'{config}[publish]\nendpoint = "tcp://127.0.0.1:7450"')
-    move_off_default_ports(tmp_path / "rig.toml")
-    path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
-    where = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": path}}
-    prismd("run", "rig.toml", "--record", "ir.mcap", **where)
-    replayed = prismd("replay", "ir.mcap", "--speed", "max", **where).stdout.splitlines()
-    assert [json.loads(line)["x"] for line in replayed] == [30.5, 31.5, 32.5, 33.5, 34.5]
+def test_the_architecture_page_names_real_files():
+    text = (ROOT / "docs/architecture.md").read_text()
+    for name in re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", text):
+        assert (ROOT / name).exists(), name
 
 
 @pytest.mark.parametrize("rig", sorted(path.stem for path in FOLDER.glob("sim-*.toml")))

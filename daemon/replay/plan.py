@@ -32,18 +32,9 @@ class ReplayPlan:
     grid: Grid | None = None
 
 
-def of_cube(path: Path, rig: Rig | None, changes: Table, speed: float | None) -> ReplayPlan:
+def of_cube(path: Path, source: str, stages: list[Table], speed: float | None) -> ReplayPlan:
     cube = open_cube(path)
-    name = re.sub(r"[^\w.-]", "_", cube.name).lstrip(".-")[:64] or "cube"
-    stages: list[Table] = [{"kind": "spectral"}]
-    if rig:
-        spectral = (
-            pair for pair in _stages(rig).items() if any(s["kind"] == "spectral" for s in pair[1])
-        )
-        name, stages = next(spectral, (name, []))
-        if not stages:
-            raise InputError("no source of the config has a spectral stage to take a cube")
-    stages = [stage | changes if stage["kind"] == "spectral" else stage for stage in stages]
+    name = source or re.sub(r"[^\w.-]", "_", cube.name).lstrip(".-")[:64] or "cube"
     if (grid := cube.grid) and not any(stage["kind"] == "georeference" for stage in stages):
         stages.append({"kind": "map-grid", "crs": grid.crs, "transform": grid.transform})
     driver = {"kind": "envi-replay", "path": path, "speed": speed or "max"}

@@ -42,7 +42,7 @@ class GenICam(Camera):
 
     def expected(self) -> Sensor | None:
         named = PixelFormat.named(self.pixel_format) if self.pixel_format else None
-        return self.sensor(None, named.bits, bayer=named.bayer) if named else None
+        return self.sensor(None, named.bits, bayer=named.bayer) if named else self.sensor(None, 16)
 
     @contextmanager
     def open(self) -> Iterator[Stream]:

@@ -52,12 +52,19 @@ class Calibration:
         data = _Calibrated(cube.data, correction, optics)
         return changed(cube, data=data, sensor=correction.sensor)
 
-    def _make(self, sensor: Sensor, shape: tuple[int, ...], optics: Optics) -> Correction:
-        options, is_line = self._options, sensor.layout == "line"
-        if len(shape) != 2:
+    def result_of(self, sensor: Sensor) -> Sensor:
+        """What such frames become, apart from their bad bands."""
+        options = self._options
+        if sensor.layout == "planes":
             raise InputError("the calibrate stage needs raw lines or images; put it first")
         if sensor.units == "reflectance" and (options.dark or options.white):
             raise InputError("this is reflectance already; leave out the dark and white references")
+        if options.white or options.panels:
+            sensor = replace(sensor, units="reflectance", scale=1.0)
+        return replace(sensor, saturation=None, ignore=None, black_level=0.0)
+
+    def _make(self, sensor: Sensor, shape: tuple[int, ...], optics: Optics) -> Correction:
+        options, is_line, result = self._options, sensor.layout == "line", self.result_of(sensor)
 
         def reference(path: Path | None, any_setting: bool) -> Reference | None:
             return self._reference(path, sensor, shape, optics, any_setting) if path else None
@@ -86,16 +93,7 @@ class Calibration:
                 log.warning(
                     "taking the white's exposure and the flight's as equal; set %s", lacking
                 )
-        calibrated = bool(white or options.panels)
-        result = replace(
-            sensor,
-            units="reflectance" if calibrated else sensor.units,
-            scale=1.0 if calibrated else sensor.scale,
-            saturation=None,
-            ignore=None,
-            black_level=0.0,
-            bad_bands=tuple(np.flatnonzero(bad).tolist()),
-        )
+        result = replace(result, bad_bands=tuple(np.flatnonzero(bad).tolist()))
         gain = np.where(blind, np.nan, gain).astype(np.float32)
         ignore = np.nan if sensor.ignore is None else float(sensor.ignore)
         made = Correction(dark.mean, gain, dead, saturation, ignore, held_for, result)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
+from prismd.formats.cube import Cube
 from prismd.messages import Frame, Message, Optics, Sensor, State
 from prismd.pipeline.calibration.calibration import Calibration
 from prismd.pipeline.calibration.correction import Correction
 from prismd.pipeline.calibration.options import CalibrationOptions
-from prismd.pipeline.stage import StageSettings
+from prismd.pipeline.stage import Results, StageSettings
 
 
 class Calibrate(StageSettings, CalibrationOptions):
@@ -25,15 +26,22 @@ class Calibrate(StageSettings, CalibrationOptions):
 
 class CalibrateStage:
     def __init__(self, calibration: Calibration) -> None:
-        self._calibration = calibration
+        self.calibration = calibration
         self._sensor: Sensor | None = None
+
+    def expect(self, sensor: Sensor) -> Sensor:
+        return self.calibration.result_of(sensor)
+
+    def process_cube(self, cube: Cube, results: Results) -> tuple[Cube, Results] | None:
+        is_line = cube.sensor.layout == "line"
+        return (self.calibration.applied_to(cube), results) if is_line else None
 
     def process(self, message: Message) -> Iterator[Message]:
         if not isinstance(message, Frame):
             yield message
             return
-        optics = self._calibration.optics(message.optics)
-        correction = self._calibration.correction(message.sensor, message.data.shape, optics)
+        optics = self.calibration.optics(message.optics)
+        correction = self.calibration.correction(message.sensor, message.data.shape, optics)
         sensor = correction.sensor
         if sensor != self._sensor:
             self._sensor = sensor

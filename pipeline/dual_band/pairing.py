@@ -66,7 +66,7 @@ class Pairs:
             raise InputError(
                 f"the dual-band images differ in size, {shapes}; crop the cameras alike"
             )
-        lit = [_lit_by(nm, frames) for nm in BANDS_NM]
+        lit = [frames[lit_by(nm, [each.optics for each in frames])] for nm in BANDS_NM]
         dtype = np.uint8 if max(map(_full_scale, lit)) <= 255 else np.uint16
         planes = np.empty((2, *lit[0].data.shape), dtype)
         gains = 1, 1 / self.settings.band_ratio
@@ -98,12 +98,18 @@ class Pairs:
         return (shift.dx, shift.dy) if shift.found else None
 
 
-def _lit_by(nm: float, frames: Sequence[Frame]) -> Frame:
-    for frame in frames:
-        if abs((frame.optics.illuminator_nm or 0) - nm) <= TOLERANCE_NM:
-            return frame
-    lasers = ", ".join(f"{frame.optics.illuminator_nm:g}" for frame in frames)
-    raise InputError(f"no frame of the trigger is lit at {nm:g} nm; they have {lasers} nm")
+def lit_by(nm: float, cycle: Sequence[Optics]) -> int:
+    """The step at which that laser fires."""
+    lasers = [optics.illuminator_nm or 0 for optics in cycle]
+    for step, laser_nm in enumerate(lasers):
+        if abs(laser_nm - nm) <= TOLERANCE_NM:
+            return step
+    has = (
+        f"they have {', '.join(f'{x:g}' for x in lasers)} nm"
+        if any(lasers)
+        else "use the dual-band driver"
+    )
+    raise InputError(f"the dual-band stage finds no frame that is lit at {nm:g} nm; {has}")
 
 
 def _ambient_of(lit: Frame, frames: Sequence[Frame]) -> Frame | None:

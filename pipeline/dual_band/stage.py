@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from prismd.messages import Frame, Message, Optics, Range, Sensor
-from prismd.pipeline.dual_band.pairing import BANDS_NM, Pairing, Pairs
+from prismd.errors import InputError
+from prismd.messages import Frame, Message, Optics, PlannedSensor, Range, Sensor
+from prismd.pipeline.dual_band.pairing import BANDS_NM, PLANES, Pairing, Pairs, lit_by
 from prismd.pipeline.dual_band.ranging import Ranging
 from prismd.pipeline.dual_band.recogniser import Recogniser, Recognition
 from prismd.pipeline.stage import StageSettings
@@ -29,6 +30,14 @@ class DualBandStage:
         self._settings = settings
         self._pairs, self._recogniser = Pairs(settings), Recogniser(settings)
         self._latest: Range | None = None
+
+    def expect(self, sensor: Sensor) -> Sensor:
+        if sensor.layout not in ("image", "mosaic"):
+            raise InputError(f"the dual-band stage needs images, not {sensor.layout} frames")
+        if isinstance(sensor, PlannedSensor):
+            for nm in BANDS_NM:
+                lit_by(nm, sensor.cycle)
+        return Sensor(layout="planes", units="counts", wavelength_nm=BANDS_NM, planes=PLANES)
 
     def process(self, message: Message) -> Iterator[Message]:
         if isinstance(message, Range):

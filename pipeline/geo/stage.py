@@ -7,12 +7,15 @@ from operator import attrgetter
 import numpy as np
 from msgspec.structs import replace
 
-from prismd.formats.grid import Grid, Transform, placed, reprojection
-from prismd.formats.navigation import Angles, NavLog
-from prismd.messages import Array, Detection, Frame, Idle, Message, Pose, State
+from prismd.errors import InputError
+from prismd.formats.cube import Cube
+from prismd.formats.grid import Grid, Transform, located, placed, reprojection
+from prismd.formats.navigation import Angles, NavLog, log_beside, read_log
+from prismd.messages import Array, Detection, Frame, Idle, Message, Pose, Sensor, State
 from prismd.pipeline.geo.camera import CameraModel, CameraOptions, Places
+from prismd.pipeline.geo.swath import Swath
 from prismd.pipeline.geo.track import LONGEST_GAP_S, SHORT_GAP_S, Track
-from prismd.pipeline.stage import StageSettings
+from prismd.pipeline.stage import Results, StageSettings
 from prismd.settings import ConfigPath
 
 KEPT_FRAMES = 8_192
@@ -35,16 +38,15 @@ class Georeference(StageSettings, CameraOptions):
     """For `prismd detect`: the unit in a Headwall log. By default the flight's course decides."""
 
     def build(self) -> "GeoreferenceStage":
-        self.focal_length_px(1)  # refuses a missing lens
-        return GeoreferenceStage(CameraModel(self))
+        return GeoreferenceStage(self)
 
 
 class GeoreferenceStage:
     """Holds a detection until navigation has passed its moment, or has evidently stopped."""
 
-    def __init__(self, camera: CameraModel) -> None:
-        self._camera = camera
-        self._offset_ns = round(camera.options.time_offset_s * 1e9)
+    def __init__(self, settings: Georeference) -> None:
+        self._settings, self._camera = settings, CameraModel(settings)
+        self._offset_ns = round(settings.time_offset_s * 1e9)
         self._poses: list[Pose] = []
         self._heard_ns: dict[str, int] = {}
         """When the position and the attitude were last measured. They may come apart."""
@@ -55,6 +57,21 @@ class GeoreferenceStage:
         self._held: list[tuple[int, Detection | Frame]] = []
         self._next_swath_ns = 0
         self._has_fix: bool | None = None
+
+    def expect(self, sensor: Sensor) -> Sensor:
+        self._settings.focal_length_px(1)  # refuses a missing lens, which only a file can state
+        return sensor
+
+    def process_cube(self, cube: Cube, results: Results) -> tuple[Cube, Results]:
+        return cube, located(results, self.swath(cube))
+
+    def swath(self, cube: Cube) -> Swath | None:
+        """None for a cube that lies on a map already, and for a picture."""
+        if cube.grid or not cube.path:
+            return None
+        if not (log := self._settings.log or log_beside(cube.path)):
+            raise InputError("found no imu_gps.txt, .lcf or .nav beside it; name a log with --nav")
+        return Swath(cube, self._camera, read_log(log, self._settings.log_angles))
 
     def process(self, message: Message) -> Iterator[Message]:
         if isinstance(message, Detection):
@@ -176,9 +193,11 @@ class MapGrid(StageSettings):
         reprojection(self.crs)
         return self  # it has no state
 
+    def expect(self, sensor: Sensor) -> Sensor:
+        return sensor
+
     def process(self, message: Message) -> Iterator[Message]:
-        grid = Grid(self.crs, self.transform)
-        yield grid.locate(message) if isinstance(message, Detection) else message
+        return located([message], Grid(self.crs, self.transform))
 
     def finish(self) -> Iterator[Message]:
         return iter(())

@@ -1,7 +1,5 @@
 """The ground under a whole cube."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from prismd.formats.capture import focal_length_px
@@ -10,10 +8,8 @@ from prismd.formats.grid import Grid, metres_per_degree
 from prismd.formats.line_times import dropped_before, line_period, line_times
 from prismd.formats.navigation import NavLog
 from prismd.messages import Array
+from prismd.pipeline.geo.camera import CameraModel, Places
 from prismd.pipeline.geo.track import Track
-
-if TYPE_CHECKING:
-    from prismd.pipeline.geo.camera import CameraModel, Places
 
 AROUND_S = 10
 """One log serves many cubes, and each needs only this much before and after its own lines."""
@@ -22,7 +18,7 @@ AROUND_S = 10
 class Swath:
     """A raw pushbroom cube, each line placed by its time stamp."""
 
-    def __init__(self, cube: Cube, camera: "CameraModel", log: NavLog) -> None:
+    def __init__(self, cube: Cube, camera: CameraModel, log: NavLog) -> None:
         self._camera, self._samples = camera, cube.data.shape[1]
         self._focal_px = camera.options.focal_length_px(self._samples, focal_length_px(cube.fields))
         times, self._time_error_s = line_times(cube, log)
@@ -44,7 +40,7 @@ class Swath:
     def utc_s(self, y: Array) -> Array:
         return self.time_s(y) + self._camera.options.time_offset_s
 
-    def at_time(self, x: Array, time_s: Array) -> "Places":
+    def at_time(self, x: Array, time_s: Array) -> Places:
         right_px = x - self._samples / 2
         return self._camera.cast(
             self._track, time_s, right_px, self._focal_px, 0, self._time_error_s

@@ -9,8 +9,6 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats.recording import read_messages
 from prismd.messages import Array, Frame, Gap
-from prismd.pipeline.calibration.calibration import Calibration
-from prismd.pipeline.calibration.options import CalibrationOptions
 from prismd.pipeline.calibration.stage import CalibrateStage
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.materials.priors import Prior
@@ -23,13 +21,11 @@ MIN_VALID_SHARE = 0.8
 
 
 def registered_sweep(
-    path: Path, calibration: CalibrationOptions | None, max_values: int
+    path: Path, stage: CalibrateStage | None, max_values: int
 ) -> tuple[list[float], Array]:
     """The first whole cycle's wavelengths, and evenly spaced rows of its images."""
     cycles = Cycles()
-    results = (
-        each for frame in reflectance_frames(path, calibration) for each in cycles.add(frame)
-    )
+    results = (each for frame in reflectance_frames(path, stage) for each in cycles.add(frame))
     frames = next((each for each in results if not isinstance(each, Gap)), None)
     if not frames:
         raise InputError(f"{path}: no sweep in it is complete; record for longer")
@@ -72,8 +68,7 @@ def _measured(angles_deg: Array, values: Array) -> tuple[float, float, float, fl
     return s0 / 2, s1 / s0, s2 / s0, min(np.hypot(s1, s2) / s0, 1)
 
 
-def reflectance_frames(path: Path, calibration: CalibrationOptions | None) -> Iterator[Frame]:
-    stage = CalibrateStage(Calibration(calibration)) if calibration else None
+def reflectance_frames(path: Path, stage: CalibrateStage | None) -> Iterator[Frame]:
     for raw in read_messages(path):
         for frame in stage.process(raw) if stage else [raw]:
             if not isinstance(frame, Frame):

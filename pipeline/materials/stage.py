@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from prismd.errors import InputError
-from prismd.messages import Array, Frame, Message, Scores
+from prismd.messages import Array, Frame, Message, Scores, Sensor
 from prismd.pipeline.materials.find import MaterialOptions, examine
 from prismd.pipeline.materials.priors import Prior, read_prior
 from prismd.pipeline.stage import StageSettings
@@ -38,6 +38,10 @@ class MaterialsStage:
     def __init__(self, priors: Sequence[Prior], options: MaterialOptions) -> None:
         self._priors, self._options = priors, options
 
+    def expect(self, sensor: Sensor) -> Sensor:
+        self._targets(sensor)
+        return sensor
+
     def process(self, message: Message) -> Iterator[Message]:
         yield message
         if isinstance(message, Frame):
@@ -46,11 +50,12 @@ class MaterialsStage:
     def finish(self) -> Iterator[Message]:
         return iter(())
 
+    def _targets(self, sensor: Sensor) -> dict[str, Array]:
+        *bands_nm, _, _, polarised_nm = (sensor.wavelength_nm[i] for i in _planes(sensor))
+        return {prior.name: prior.vector(bands_nm, polarised_nm) for prior in self._priors}
+
     def _examine(self, frame: Frame) -> Iterator[Message]:
-        bands_nm, images = features(frame)
-        polarised_nm = frame.optics.wavelength_nm or bands_nm[-1]
-        targets = {prior.name: prior.vector(bands_nm, polarised_nm) for prior in self._priors}
-        results = examine(images, targets, self._options)
+        results = examine(features(frame), self._targets(frame.sensor), self._options)
         stamp: dict[str, Any] = {"source": frame.source, "time_ns": frame.time_ns}
         scores = np.moveaxis(np.array([found.score for found in results.values()]), 0, 2)
         yield Scores(**stamp, seq=frame.seq, labels=(*results,), data=scores)
@@ -67,16 +72,19 @@ class MaterialsStage:
             yield frame.gap("masked", detail, pixels=pixels, box=(x, y, x + width, y + height))
 
 
-def features(frame: Frame) -> tuple[list[float], list[Array]]:
-    """The frame's wavelengths, and its images (bands…, P1, P2, DoLP)."""
-    names = frame.sensor.planes
+def features(frame: Frame) -> list[Array]:
+    """The images (bands…, P1, P2, DoLP)."""
+    return [frame.data[index] for index in _planes(frame.sensor)]
+
+
+def _planes(sensor: Sensor) -> list[int]:
+    names = sensor.planes
     bands = [index for index, name in enumerate(names) if name.endswith("nm")]
     if not bands or not set(POLARISATION) <= set(names):
         raise InputError(
             "the materials stage needs a plan with several wavelengths and analyser angles at one "
             'of them, and before it a stokes stage with planes = ["p1", "p2", "dolp"]'
         )
-    if frame.sensor.units != "reflectance":
+    if sensor.units != "reflectance":
         raise InputError("the materials stage needs reflectance; put a calibrate stage first")
-    planes = [*bands, *map(names.index, POLARISATION)]
-    return [frame.sensor.wavelength_nm[i] for i in bands], [frame.data[i] for i in planes]
+    return [*bands, *map(names.index, POLARISATION)]

@@ -17,24 +17,21 @@ from prismd.pipeline.materials.bands import Sweep, band_distances
 from prismd.pipeline.materials.priors import Prior, read_prior
 
 if TYPE_CHECKING:
-    from prismd.pipeline.calibration.options import CalibrationOptions
+    from prismd.pipeline.calibration.stage import CalibrateStage
 
 MAX_VALUES = 1 << 25
 """A larger sweep is thinned to about this many values, in evenly spaced rows."""
 
 
-def read_sweep(path: Path, calibration: "CalibrationOptions | None") -> Sweep:
+def read_sweep(path: Path, stage: "CalibrateStage | None") -> Sweep:
     """A recording's first whole cycle, or an ENVI cube. A plain cube needs no kernels."""
     if is_recording(path):
         from prismd.pipeline.materials.captures import registered_sweep
 
-        wavelength_nm, images = registered_sweep(path, calibration, MAX_VALUES)
+        wavelength_nm, images = registered_sweep(path, stage, MAX_VALUES)
         return Sweep(np.array(wavelength_nm), *band_distances(images.swapaxes(0, 1)))
     cube = open_cube(path)
-    if calibration:
-        from prismd.pipeline.calibration.calibration import Calibration
-
-        cube = Calibration(calibration).applied_to(cube)
+    cube = stage.calibration.applied_to(cube) if stage else cube
     sensor, shape = cube.sensor, cube.data.shape
     if not sensor.wavelength_nm:
         raise InputError(f"{path}: its header lists no wavelengths")

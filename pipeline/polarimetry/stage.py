@@ -1,6 +1,6 @@
 """The `stokes` stage: mosaics, or cycles of analyser images, in; frames of named planes out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from prismd.errors import InputError
-from prismd.messages import Array, Frame, Gap, Message, Sensor
+from prismd.formats.images import read_raw
+from prismd.messages import Array, Frame, Gap, Message, Optics, PlannedSensor, Sensor
 from prismd.pipeline.compute.buffers import recycled
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.full_scale import FullScale, stream_scale
 from prismd.pipeline.polarimetry.analysers import SONY_DEG, distinct
-from prismd.pipeline.polarimetry.files import read_raw
 from prismd.pipeline.polarimetry.polarimeter import UNSCALED, Method, Polarimeter, as_raw
 from prismd.pipeline.polarimetry.stokes import stokes
 from prismd.pipeline.polarimetry.tables import read_matrix
@@ -63,10 +63,13 @@ class StokesStage:
         self._known: dict[object, Polarimeter] = {}
 
     def expect(self, sensor: Sensor) -> Sensor | None:
-        """What a cycle gives depends on its plan."""
         if sensor.layout == "line":
             raise InputError("the stokes stage needs mosaics or images, not pushbroom lines")
-        return {"planes": sensor, "mosaic": self._sensor(sensor)}.get(sensor.layout)
+        if sensor.layout == "image" and isinstance(sensor, PlannedSensor):
+            group, bands = _by_wavelength(sensor.cycle)[0]
+            return self._sensor(sensor, sensor.cycle[group[0]].wavelength_nm, bands)
+        unknown = sensor.layout == "image" or (self._settings.colour and not sensor.bayer)
+        return sensor if sensor.layout == "planes" else None if unknown else self._sensor(sensor)
 
     def process(self, message: Message) -> Iterator[Message]:
         if not isinstance(message, Frame) or message.sensor.layout == "planes":
@@ -82,25 +85,18 @@ class StokesStage:
         return self._cycles.close()
 
     def _convert_cycle(self, frames: Sequence[Frame]) -> Iterator[Frame]:
-        """A frame for each wavelength that has enough angles. The last one carries the bands."""
-        groups: dict[float | None, list[Frame]] = {}
-        for frame in frames:
-            nm = frame.optics.wavelength_nm
-            groups.setdefault(None if nm is None else round(nm, 1), []).append(frame)
-        polarised = [group for group in groups.values() if distinct(_angles(group)) >= 3]
-        if not polarised:
-            raise InputError(
-                "the stokes stage needs a mosaic camera, or a plan with three or more analyser "
-                f"angles at one wavelength; frame {frames[-1].seq} ends a cycle without them"
-            )
-        bands = {nm: groups[nm] for nm in sorted(filter(None, groups))} if len(groups) > 1 else {}
-        for group in polarised:
-            yield self._convert(group, bands if group is polarised[-1] else {})
+        for group, bands in _by_wavelength([frame.optics for frame in frames]):
+            taken = {nm: [frames[step] for step in steps] for nm, steps in bands.items()}
+            yield self._convert([frames[step] for step in group], taken)
 
     def _convert(self, frames: Sequence[Frame], bands: dict[float, list[Frame]]) -> Frame:
         last, raw, count = frames[-1], [as_raw(frame.data) for frame in frames], len(self._names)
         polarimeter, clips = self._polarimeter(frames, raw, last), _full_scale(last).saturation
-        sensor = self._sensor(replace(last.sensor, saturation=clips if clips < np.inf else None))
+        stated, optics = (
+            replace(last.sensor, saturation=clips if clips < np.inf else None),
+            last.optics,
+        )
+        sensor = self._sensor(stated, optics.wavelength_nm, bands)
         if bands:
             block = recycled((count + len(bands), 1, *raw[0].shape))
             polarimeter.planes(raw, self._names, block[:count])
@@ -108,22 +104,23 @@ class StokesStage:
                 self._band(group, last, plane)
         else:
             block = polarimeter.planes(raw, self._names, rgb=self._settings.colour)
-        own, optics = last.optics.wavelength_nm, last.optics
-        sensor = replace(
-            sensor,
-            planes=(*sensor.planes, *(f"{nm:g}nm" for nm in bands)),
-            wavelength_nm=(own,) * len(sensor.planes) + tuple(bands) if own else (),
-        )
         if last.sensor.layout != "mosaic":
             optics = replace(optics, analyser_deg=None, step=0, steps=1)
         return replace(last, data=block.reshape(-1, *block.shape[2:]), sensor=sensor, optics=optics)
 
-    def _sensor(self, given: Sensor) -> Sensor:
+    def _sensor(
+        self, given: Sensor, own_nm: float | None = None, bands: Collection[float] = ()
+    ) -> Sensor:
         names: tuple[str, ...] = self._names
         if given.layout == "mosaic" and given.bayer and self._settings.colour:
             names = tuple(f"{name}.{colour}" for name in names for colour in "rgb")
-        saturation = given.saturation and given.saturation / given.scale
-        return Sensor(layout="planes", units=given.units, saturation=saturation, planes=names)
+        return Sensor(
+            layout="planes",
+            units=given.units,
+            saturation=given.saturation and given.saturation / given.scale,
+            planes=(*names, *(f"{nm:g}nm" for nm in bands)),
+            wavelength_nm=(*(own_nm for _ in names), *bands) if own_nm else (),
+        )
 
     def _band(self, frames: Sequence[Frame], like: Frame, plane: Array) -> None:
         """What an analyser passes on average, at the exposure of `like`."""
@@ -138,7 +135,7 @@ class StokesStage:
         sensor = frames[-1].sensor
         mosaic = sensor.layout == "mosaic"
         cell = sensor.mosaic_deg or SONY_DEG
-        angles = [*cell[0], *cell[1]] if mosaic else _angles(frames)
+        angles = [*cell[0], *cell[1]] if mosaic else [f.optics.analyser_deg or 0.0 for f in frames]
         units = [_unit(frame, like) for frame in frames]
         key = sensor, band, *angles, *units, *((image.shape, image.dtype) for image in raw)
         if key not in self._known:
@@ -159,8 +156,19 @@ class StokesStage:
         return self._known[key]
 
 
-def _angles(frames: Sequence[Frame]) -> list[float]:
-    return [frame.optics.analyser_deg or 0.0 for frame in frames]
+def _by_wavelength(cycle: Sequence[Optics]) -> list[tuple[list[int], dict[float, list[int]]]]:
+    """The steps of each wavelength that has enough angles. The last has those of every band too."""
+    groups: dict[float, list[int]] = {}
+    for step, optics in enumerate(cycle):
+        groups.setdefault(round(optics.wavelength_nm or 0, 1), []).append(step)
+    angles = np.array([optics.analyser_deg or 0.0 for optics in cycle])
+    if not (polarised := [steps for steps in groups.values() if distinct(angles[steps]) >= 3]):
+        raise InputError(
+            "the stokes stage needs a mosaic camera, or a plan with three or more analyser angles "
+            "at one wavelength"
+        )
+    bands = {nm: groups[nm] for nm in sorted(filter(None, groups))} if len(groups) > 1 else {}
+    return [(steps, bands if steps is polarised[-1] else {}) for steps in polarised]
 
 
 def _unit(frame: Frame, like: Frame) -> float:

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from prismd.errors import InputError
 from prismd.formats.validity import valid_values
-from prismd.messages import Array, Frame, Gap, Message, Sensor, State
+from prismd.messages import Array, Frame, Gap, Message, PlannedSensor, Sensor, State
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.full_scale import stream_scale
@@ -67,20 +67,31 @@ class RegisterStage:
         self._settings, self._cycles = settings, Cycles()
         self._transforms = {each.step: each for each in settings.transforms}
 
+    def expect(self, sensor: Sensor) -> Sensor:
+        if sensor.layout not in ("image", "planes"):
+            raise InputError(f"the register stage needs images, not {sensor.layout} frames")
+        if steps := sensor.cycle if isinstance(sensor, PlannedSensor) else sensor.planes:
+            self._check_steps(len(steps))
+        return sensor
+
     def process(self, message: Message) -> Iterator[Message]:
         if not isinstance(message, Frame):
             yield message
         elif message.sensor.layout == "planes":
             images, reports = self._align(message, [(p, message.sensor) for p in message.data])
             yield from (*reports, replace(message, data=np.array(images)))
-        elif message.sensor.layout == "image":
+        else:
+            self.expect(message.sensor)
             for result in self._cycles.add(_stated(message)):
                 yield from [result] if isinstance(result, Gap) else self._align_cycle(result)
-        else:
-            raise InputError(f"the register stage needs images, not {message.sensor.layout} frames")
 
     def finish(self) -> Iterator[Message]:
         return self._cycles.close()
+
+    def _check_steps(self, count: int) -> None:
+        if (step := max([self._settings.reference, *self._transforms])) >= count:
+            images = f"there are only {count} images, counted from 0"
+            raise InputError(f"the register stage names step {step}, but {images}")
 
     def _align_cycle(self, frames: Sequence[Frame]) -> Iterator[Message]:
         images, reports = self._align(frames[-1], [(each.data, each.sensor) for each in frames])
@@ -92,11 +103,7 @@ class RegisterStage:
         self, last: Frame, given: Sequence[tuple[Array, Sensor]]
     ) -> tuple[list[Array], list[Message]]:
         settings = self._settings
-        if (highest := max([settings.reference, *self._transforms])) >= len(given):
-            raise InputError(
-                f"the register stage names step {highest}, but there are only {len(given)} images, "
-                "counted from 0"
-            )
+        self._check_steps(len(given))
         size = given[settings.reference][0].shape
 
         def prepared(step: int) -> Array:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from numbers import Real
 from typing import Any
 
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from prismd.errors import InputError
 from prismd.formats.cube import Cube, CubeLike, Lines, open_cube
+from prismd.formats.grid import located
 from prismd.formats.spectrum import Spectrum, SpectrumLike, as_spectrum
 from prismd.messages import Array, Detection, Gap, Scores
 from prismd.pipeline.compute.workers import single_threaded_blas
@@ -55,11 +56,11 @@ def detect(
     score[lines:] = np.nan
     detections: list[Detection] = []
     gaps: list[Gap] = []
-    for message in fitted.examine():
+    for message in chain(located(fitted.examine(), cube.grid), cube.gaps(cube.name, 0)):
         if isinstance(message, Scores):
             score[message.seq : message.seq + len(message.data)] = message.data
         elif isinstance(message, Detection):
-            detections.append(cube.locate(message))
+            detections.append(message)
         else:
             gaps.append(message)
     if gaps:
@@ -85,7 +86,7 @@ class CubeDetector:
         options: SpectralOptions,
         rejects: Sequence[Spectrum] = (),
     ) -> None:
-        self._cube, self.options = cube, options.for_targets(len(spectra), len(rejects))
+        self.cube, self.options = cube, options.for_targets(len(spectra), len(rejects))
         self.targets = Targets.on_bands(spectra, cube.sensor, cube.data.shape[2], rejects)
         with single_threaded_blas():
             self.scene = SpectralScene.of_cube(cube, self.targets, self.options)
@@ -101,7 +102,7 @@ class CubeDetector:
 
     def examine(self) -> Iterator[Scores | Detection | Gap]:
         """The results from the first line to the last, in memory that doesn't grow with them."""
-        cube, labels, numbers = self._cube, self.labels, count()
+        cube, labels, numbers = self.cube, self.labels, count()
         samples, y = cube.data.shape[1], 0
         objects = ObjectFinder(cube.name, labels, self.options)
 
@@ -115,7 +116,6 @@ class CubeDetector:
                 yield from numbered(objects.add(y, [0] * len(planes), stretch))
                 y += len(planes)
         yield from numbered(objects.close())
-        yield from cube.gaps(cube.name, time_ns=0)
 
     def significance(self, lines: Lines) -> Array:
         """(lines, samples, labels) in sigmas, for other stored values such as planted targets.

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from math import isnan
 
 import numpy as np
@@ -10,11 +11,13 @@ from numpy.linalg import LinAlgError
 from pydantic import Field
 
 from prismd.errors import InputError, explain
+from prismd.formats.cube import Cube
 from prismd.formats.envi import check_size
 from prismd.formats.spectrum import Spectrum, read_spectrum
 from prismd.messages import Array, Frame, Idle, Message, Scores, Sensor
 from prismd.pipeline.cycles import unbroken, unexamined
 from prismd.pipeline.spectral.bands import choose_bands
+from prismd.pipeline.spectral.detect import CubeDetector
 from prismd.pipeline.spectral.method import Detector, Retargetable, SpectralScene, fit
 from prismd.pipeline.spectral.objects import ObjectFinder
 from prismd.pipeline.spectral.options import SpectralOptions
@@ -22,7 +25,7 @@ from prismd.pipeline.spectral.pixels import DIRECT, Basis, PixelBlock
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.targets import Targets
 from prismd.pipeline.spectral.whole import PIXELS_PER_BAND
-from prismd.pipeline.stage import StageSettings
+from prismd.pipeline.stage import Results, StageSettings
 from prismd.settings import ConfigFile
 
 log = logging.getLogger(__name__)
@@ -63,6 +66,8 @@ class SpectralStage:
     """Known once there is a format."""
     _scene: SpectralScene
     """Known once there is a detector."""
+    fitted: CubeDetector
+    """To the latest whole cube."""
 
     def __init__(
         self,
@@ -82,6 +87,19 @@ class SpectralStage:
         self._review_lines = REVIEW_LINES
         self._out: list[Message] = []
         """What is ready to be passed on."""
+
+    def expect(self, sensor: Sensor) -> Sensor:
+        if sensor.layout != "line":
+            raise InputError(
+                f"the spectral stage needs pushbroom lines, not {sensor.layout} frames"
+            )
+        if sensor.wavelength_nm:
+            Targets.on_bands(self._spectra, sensor, len(sensor.wavelength_nm), self._rejects)
+        return sensor
+
+    def process_cube(self, cube: Cube, results: Results) -> tuple[Cube, Results]:
+        self.fitted = CubeDetector(cube, self._spectra, self._options, self._rejects)
+        return cube, chain(results, self.fitted.examine())
 
     def process(self, message: Message) -> list[Message]:
         if isinstance(message, Frame):

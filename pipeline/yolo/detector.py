@@ -1,6 +1,7 @@
 """Finding objects in one image with a YOLO model."""
 
 import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from prismd.errors import InputError
-from prismd.messages import Array, Sensor
+from prismd.messages import Array, Detection, Frame, Gap, Sensor
 from prismd.pipeline.full_scale import image_scale
 from prismd.pipeline.onnx_model import Provider
 from prismd.pipeline.yolo.boxes import decode, suppress
@@ -57,6 +58,13 @@ class YoloResult(NamedTuple):
     overflowed: bool = False
     """Whether there may be more objects than could be reported."""
 
+    def gaps(self, first: Frame, count: int = 1) -> Iterator[Gap]:
+        if pixels := self.blind_pixels:
+            yield first.gap("masked", "saturated or without data", count=count, pixels=pixels)
+        if self.overflowed:
+            detail = f"the limit of {len(self.boxes)} detections was reached; there may be more"
+            yield first.gap("failed", detail, count=count)
+
 
 class YoloDetector:
     """A model with its options. It reuses a buffer, so give each thread its own."""
@@ -86,6 +94,22 @@ class YoloDetector:
             boxes = self._suppress(boxes, min(self._iou, 0.5))  # two views agree less than anchors
         overflowed = len(boxes) > options.max_detections or any(each.overflowed for each in found)
         return YoloResult(boxes[: options.max_detections], found[0].blind_pixels, overflowed)
+
+    def detection(self, frame: Frame, box: Sequence[float], track: int | None = None) -> Detection:
+        x0, y0, x1, y1, score, label = box
+        return Detection(
+            source=frame.source,
+            time_ns=frame.time_ns,
+            seq=0,
+            label=self.model.label(int(label)),
+            score=round(score, 5),
+            x=round((x0 + x1) / 2, 2),
+            y=round((y0 + y1) / 2, 2),
+            box=(round(x0, 2), round(y0, 2), round(x1, 2), round(y1, 2)),
+            method="yolo",
+            frame=frame.seq,
+            track=track,
+        )
 
     def channels(self, data: Array, sensor: Sensor) -> Channels:
         """What the model takes from an image, or an `InputError` that says why it can't."""

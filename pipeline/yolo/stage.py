@@ -1,19 +1,23 @@
 """The `yolo` stage: frames in; the frames, their detections and any gaps out."""
 
+import logging
 from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
 from pydantic import Field
 
+from prismd.formats.cube import Cube
 from prismd.messages import Frame, Idle, Message, Sensor, State
 from prismd.pipeline.full_scale import stream_scale
-from prismd.pipeline.stage import StageSettings
+from prismd.pipeline.stage import Results, StageSettings
 from prismd.pipeline.tracking import Tracker
 from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
-from prismd.pipeline.yolo.results import detection, gaps
+from prismd.pipeline.yolo.files import FileSearch
 from prismd.pipeline.yolo.strips import Strips
 from prismd.settings import ConfigFile
+
+log = logging.getLogger(__name__)
 
 
 class Yolo(StageSettings, YoloOptions):
@@ -27,6 +31,8 @@ class Yolo(StageSettings, YoloOptions):
 
     def build(self) -> "YoloStage":
         detector = YoloDetector(self.model, self)
+        if trained_on := detector.model.card.trained_on:
+            log.info("%s was trained on %s", self.model.name, trained_on)
         detector.compile()
         return YoloStage(detector, self.track_frames)
 
@@ -34,7 +40,7 @@ class Yolo(StageSettings, YoloOptions):
 class YoloStage:
     def __init__(self, detector: YoloDetector, track_frames: int) -> None:
         self._detector, self._tracker = detector, Tracker(track_frames)
-        self._strips = Strips(detector)
+        self._strips, self._files = Strips(detector), FileSearch(detector)
         self._shape: tuple[int, ...] = ()
 
     def expect(self, sensor: Sensor) -> Sensor:
@@ -44,6 +50,9 @@ class YoloStage:
         elif count:
             self._detector.bands(sensor, count)
         return sensor
+
+    def process_cube(self, cube: Cube, results: Results) -> tuple[Cube, Results]:
+        return self._files.search(cube, results)
 
     def process(self, message: Message) -> Iterator[Message]:
         if isinstance(message, Idle):
@@ -62,8 +71,8 @@ class YoloStage:
         found = detector(data, sensor)
         tracks = self._tracker.update(message.seq, found.boxes, found.boxes[:, 5])
         for box, track in zip(found.boxes.tolist(), tracks, strict=True):
-            yield detection(message, box, detector.model, track)
-        yield from gaps(message, found)
+            yield detector.detection(message, box, track)
+        yield from found.gaps(message)
 
     def finish(self) -> Iterator[Message]:
         return self._strips.flush()

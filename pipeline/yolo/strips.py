@@ -9,7 +9,6 @@ from prismd.errors import InputError, explain
 from prismd.messages import Detection, Frame, Gap
 from prismd.pipeline.yolo.boxes import not_within
 from prismd.pipeline.yolo.detector import YoloDetector
-from prismd.pipeline.yolo.results import detection, gaps
 
 MIN_LINES, MAX_LINES = 64, 2048
 
@@ -59,12 +58,12 @@ class Strips:
         except Exception as error:  # all of the strip's lines are lost, not just the latest
             yield lines[-unsettled].gap("failed", explain(error), count=unsettled)
         else:
-            yield from gaps(lines[0], found, len(lines))
+            yield from found.gaps(lines[0], len(lines))
             boxes = not_within(found.boxes + np.array([0, first, 0, first, 0, 0]), self._told)
         boxes = np.concatenate([boxes, not_within(self._waiting, boxes)])
         middles = (boxes[:, 1] + boxes[:, 3]) / 2 - first
         due = middles <= len(lines) - margin
         for box, middle in zip(boxes[due].tolist(), middles[due], strict=True):
-            yield detection(lines[min(int(middle), len(lines) - 1)], box, self._detector.model)
+            yield self._detector.detection(lines[min(int(middle), len(lines) - 1)], box)
         self._told = np.concatenate([self._told[self._told[:, 3] > first], boxes[due]])
         self._waiting = boxes[~due]

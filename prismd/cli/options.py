@@ -34,6 +34,16 @@ Saturation = Annotated[
     float | None,
     typer.Option(metavar="VALUE", help="Where the sensor clips, such as 4095, if no header says."),
 ]
+Source = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which source, if there are several.")
+]
+White = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A white panel, taken with the same plan.")
+]
+Dark = Annotated[Path | None, typer.Option(metavar="FILE", help="Frames with the lens covered.")]
+WhiteReflectance = Annotated[
+    float, typer.Option(metavar="SHARE", help="The white panel's reflectance.")
+]
 
 
 def given(**options: object) -> dict[str, object]:

@@ -1,8 +1,6 @@
 """The configs that come with prismd."""
 
 import shutil
-import tomllib
-from collections.abc import Iterator
 from pathlib import Path
 
 from prismd.errors import InputError
@@ -20,10 +18,11 @@ def shipped_config(rig: str, prefix: str = "") -> Path:
 def copy_config(config: Path, to: Path) -> list[Path]:
     """Copy it with the targets, calibrations and models that it names. Nothing is overwritten."""
     from prismd.formats.envi import companions
+    from prismd.settings import leaves, read_toml
 
     if to.exists():
         raise InputError(f"{to} exists already; choose another name with --out")
-    names = dict.fromkeys(_strings(tomllib.loads(config.read_text("utf-8"))))
+    names = dict.fromkeys(map(str, leaves(read_toml(config))))
     needed = [name for name in names if not Path(name).is_absolute() and (FOLDER / name).is_file()]
     files = [each for name in needed for each in (FOLDER / name, *companions(FOLDER / name))]
     copies = {config: to} | {each: to.parent / each.relative_to(FOLDER) for each in files}
@@ -33,11 +32,3 @@ def copy_config(config: Path, to: Path) -> list[Path]:
             copy.parent.mkdir(parents=True, exist_ok=True)
             written.append(shutil.copyfile(original, copy))
     return written
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from scipy import ndimage
 
 from prismd.errors import InputError
 from prismd.evaluation.metrics import Truth
 from prismd.formats.cube import Cube, is_tiff, open_cube
+from prismd.formats.images import read_image
 from prismd.messages import Array
 
 LOSSY = ".jpg", ".jpeg", ".webp"
@@ -72,18 +72,9 @@ def _levels(path: Path, cube: Cube) -> Array:
 
 
 def _picture(path: Path, cube: Cube) -> Array:
-    with path.open("rb") as file:
-        try:
-            picture = Image.open(file)
-            _check_size(path, picture.size[::-1], cube)
-            if picture.mode not in ("L", "I", "I;16") or "transparency" in picture.info:
-                return np.asarray(picture.convert("RGBA"), np.float32)
-            return np.asarray(picture, np.float32)[..., None]
-        except InputError:
-            raise
-        except Exception as error:  # Pillow's decoders share no narrower base
-            problem = f"this is not a picture, or it is cut short ({type(error).__name__})"
-            raise InputError(f"{path}: {problem}") from None
+    planes, _ = read_image(path, alpha=True)
+    _check_size(path, planes.shape[1:], cube)
+    return np.moveaxis(planes, 0, 2).astype(np.float32)
 
 
 def _raster(path: Path, cube: Cube) -> Array:

@@ -1,10 +1,10 @@
-"""A hyperspectral cube, wherever its values are kept."""
+"""A hyperspectral cube, or the planes of an image, wherever its values are kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.capture import optics_of
 from prismd.formats.grid import Grid, envi_grid
-from prismd.messages import Array, Detection, Gap, Optics, Sensor
+from prismd.messages import Array, Frame, Gap, Optics, Sensor
 
 
 class Lines(Protocol):
@@ -38,14 +38,20 @@ class Cube:
     """The data file."""
     fields: dict[str, str] = field(default_factory=dict)
     """Those of its ENVI header."""
+    time_ns: int = 0
 
     @property
     def optics(self) -> Optics:
         return optics_of(self.fields, self.path)
 
-    def locate(self, detection: Detection) -> Detection:
-        """The detection with its position, if the cube lies on a map."""
-        return self.grid.locate(detection) if self.grid else detection
+    def frames(self) -> Iterator[Frame]:
+        """As a driver would send them: each line, or the whole of an image."""
+        stored: Iterable[Array] = (self.data[y : y + 1][0] for y in range(self.data.shape[0]))
+        if (layout := self.sensor.layout) != "line":
+            stored = [np.moveaxis(self.data[:], 2, 0)[slice(None) if layout == "planes" else 0]]
+        shared: Any = {"source": self.name, "time_ns": self.time_ns, "sensor": self.sensor}
+        optics = self.optics
+        return (Frame(**shared, seq=n, data=each, optics=optics) for n, each in enumerate(stored))
 
     def gaps(self, source: str, time_ns: int) -> Iterator[Gap]:
         if self.missing_lines:

@@ -3,9 +3,11 @@
 import logging
 import re
 import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,6 +19,7 @@ log = logging.getLogger(__name__)
 
 WGS84 = "EPSG:4326"
 MAP_KEYS = ("map info", "projection info", "coordinate system string")
+Result = TypeVar("Result")
 Transform = tuple[float, float, float, float, float, float]
 
 
@@ -41,10 +44,20 @@ class Grid:
         east, north = metres_per_degree(lat[0])
         return np.asarray(np.hypot(east * (lon[1] - lon[0]), north * (lat[1] - lat[0])))
 
-    def locate(self, detection: Detection) -> Detection:
-        x, y = np.array([detection.x]), np.array([detection.y])
-        lon, lat = self.lon_lat(x, y)
-        return placed(detection, lon[0], lat[0], self.error_m(x, y)[0])
+
+def located(results: Iterable[Result], geometry: Any) -> Iterator[Result | Detection]:
+    """With a position for each detection, from a `Grid`, a `Swath` or nothing."""
+    results = iter(results)
+    while batch := [*islice(results, 64 if geometry else 1)]:  # one at a time would be slow
+        found: list[Detection] = [each for each in batch if isinstance(each, Detection)]
+        if geometry and found:
+            x, y = np.array([(each.x, each.y) for each in found], float).T
+            if utc_s := getattr(geometry, "utc_s", None):
+                times = (np.nan_to_num(utc_s(y)) * 1e6).round().astype(np.int64) * 1000
+                found = [replace(d, time_ns=int(ns)) for d, ns in zip(found, times, strict=True)]
+            places = zip(found, *geometry.lon_lat(x, y), geometry.error_m(x, y), strict=True)
+            found = [placed(*each) for each in places]
+        yield from (found.pop(0) if isinstance(each, Detection) else each for each in batch)
 
 
 def placed(detection: Detection, lon: float, lat: float, error_m: float) -> Detection:

@@ -1,14 +1,18 @@
-"""Image files as frames."""
+"""Reading image files."""
 
+import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+import tifffile
+from msgspec.structs import replace
 
 from prismd.errors import InputError
+from prismd.formats.cube import Cube, is_tiff, open_cube
 from prismd.messages import Array, Sensor
 
 COLOURS = ("red", "green", "blue")
@@ -16,16 +20,49 @@ SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".
 MAX_VALUES = 2**30
 
 
-def read_image(path: Path) -> tuple[Array, Sensor]:
-    """(planes, rows, columns) at the file's own depth, upright, and without any alpha plane."""
+def read_image(path: Path, alpha: bool = False) -> tuple[Array, Sensor]:
+    """(planes, rows, columns) at the file's own depth, upright and without opacity.
+
+    With `alpha`, a picture is left as it is stored, and any opacity is its last plane.
+    """
     with path.open("rb") as file:
         try:
             tiff = _read_tiff(file) if path.suffix.lower() in (".tif", ".tiff") else None
-            stack, colour = tiff or _read_picture(path)
+            stack, colour = tiff or _read_picture(path, alpha)
         except Exception as error:  # the readers and their codecs share no narrower base
-            why = "it is empty, damaged or too large" if isinstance(error, cv2.error) else error
+            why = "it is empty, cut short or too large" if isinstance(error, cv2.error) else error
             raise InputError(f"{path}: not a readable image: {why}") from None
     return np.ascontiguousarray(stack), Sensor(layout="planes", planes=COLOURS if colour else ())
+
+
+def read_raw(path: Path) -> Array:
+    """One image: (rows, columns) if it `is_grey`, or else with R, G and B last."""
+    planes, sensor = read_image(path)
+    if len(planes) > 1 and not sensor.planes:
+        raise InputError(f"{path}: it holds {len(planes)} images; save each in a file of its own")
+    return np.asarray(planes[0] if is_grey(planes) else np.dstack(list(planes)))
+
+
+def open_image(path: Path, camera: Sensor | None = None) -> Cube:
+    """An ENVI cube or a GeoTIFF as lines, or a picture as one frame: of this `camera`, if grey."""
+    page = _geotiff_page(path) if is_tiff(path) else None
+    if page or path.suffix.lower() not in SUFFIXES:
+        cube = open_cube(path)
+        names = COLOURS if page and is_colour(page) else cube.sensor.planes
+        sensor = replace(cube.sensor, planes=names)
+        return dataclasses.replace(cube, sensor=sensor, time_ns=path.stat().st_mtime_ns)
+    planes, sensor = read_image(path)
+    if camera and camera.layout != "line" and is_grey(planes):
+        planes, sensor = planes[:1], camera
+    elif len(planes) == 1:
+        sensor = Sensor(layout="image")
+    return Cube(path.stem, np.moveaxis(planes, 0, 2), sensor, time_ns=path.stat().st_mtime_ns)
+
+
+def _geotiff_page(path: Path) -> Any:
+    # `read_image` will say what is wrong with a damaged file.
+    with suppress(Exception), tifffile.TiffFile(path) as tiff:
+        return tiff.pages.first if tiff.is_geotiff else None
 
 
 def is_grey(stack: Array) -> bool:
@@ -48,17 +85,17 @@ def naming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
 
 
-def _read_picture(path: Path) -> tuple[Array, bool]:
-    image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+def _read_picture(path: Path, alpha: bool) -> tuple[Array, bool]:
+    flags = cv2.IMREAD_UNCHANGED if alpha else cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+    image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
     if image is None:
         raise ValueError("it may be cut short, or of another kind")
-    return (image[None], False) if image.ndim == 2 else (np.stack(cv2.split(image)[::-1]), True)
+    planes = cv2.split(image)
+    return np.stack([*planes[2::-1], *planes[3:]]), len(planes) >= 3
 
 
 def _read_tiff(file: Any) -> tuple[Array, bool] | None:
     """Its pages or its samples are the planes. None if they need converting, as a palette does."""
-    import tifffile
-
     with tifffile.TiffFile(file) as tiff:
         first, page = tiff.series[0], tiff.pages.first
         series = [each for each in tiff.series if each.shape == first.shape]

@@ -1,75 +1,90 @@
-"""Arrays as pictures for the page."""
+"""Frames and scores as titled pictures, each with its colour scale."""
 
+import math
 import re
-from base64 import b64encode
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from prismd.messages import Array, Frame
-from prismd.render.false_colour import false_colour
-from prismd.render.stokes import INVALID_BGR, aolp_colours, dolp_colours
+from prismd.render.colours import GREYS, HUES, INFERNO, VIRIDIS, colour_mapped, percentiles
 
 MAX_SIDE = 840
-GAMMA = (255 * np.linspace(0, 1, 256) ** 0.5).astype(np.uint8)
-"""Shows a dim scene around bright returns."""
 
-Colours = Callable[[Array], Array]
-"""From shares of a scale, or NaN, to BGR."""
+
+@dataclass(frozen=True)
+class Legend:
+    low: float
+    high: float
+    unit: str
+    stops: list[list[int]]
+    """BGR colours from `low` to `high`."""
+    invalid: str
+    """The name of NaN's colour."""
 
 
 @dataclass(frozen=True)
 class ImagePanel:
     title: str
-    image: str
-    """A data URL."""
-    legend: tuple[str, str, list[str]] | None = None
-    """The lowest and highest value, and CSS colours from one to the other."""
+    image: Array
+    legend: Legend | None = None
 
 
-def ground_panel(values: Array, clipped_percent: float = 0.5, unseen: int = 0) -> ImagePanel:
-    """Three bands, as BGR. The first `unseen` rows passed before the viewer came."""
-    image = false_colour(values, clipped_percent)
-    image[:unseen] = 0
-    return ImagePanel("Colour", _url(image))
-
-
-def coloured(
-    title: str, values: Array, low: float, high: float, colours: Colours, unit: str = ""
+def scaled(
+    title: str, values: Array, low: float, high: float, palette: Array, unit: str = ""
 ) -> ImagePanel:
-    ramp = colours(np.linspace(0, 1, 13, dtype=np.float32)[None])[0]
-    stops = [f"#{red:02x}{green:02x}{blue:02x}" for blue, green, red in ramp]
-    image = colours((values.astype(np.float32) - low) / (high - low))
-    return ImagePanel(title, _url(image), (f"{low:.3g}{unit}", f"{high:.3g}{unit}", stops))
+    invalid = "magenta" if palette is GREYS else "grey"
+    legend = Legend(low, high, unit, palette[1::11, 0].tolist(), invalid)
+    return ImagePanel(title, colour_mapped(values, low, high, palette), legend)
 
 
 def score_panel(scores: Array) -> ImagePanel:
     """Scaled to the ground's own spread, so that empty ground stays dark."""
-    median, upper = _range(scores, (50, 90))
-    return coloured("Score", scores, median, median + 10 * (upper - median), _score_colours)
+    median, upper = percentiles(scores, 50, 90)
+    reduced = brightest(scores, -(-max(scores.shape) // MAX_SIDE))
+    return scaled("Score", reduced, median, median + 10 * (upper - median), INFERNO)
 
 
-def _score_colours(share: Array) -> Array:
-    image = cv2.applyColorMap(_bytes(share, 0, 1), cv2.COLORMAP_INFERNO)
-    image[np.isnan(share)] = INVALID_BGR
-    return image
+def stokes_panels(s0: Array, dolp: Array, aolp: Array) -> list[ImagePanel]:
+    return [
+        scaled("Intensity", s0, 0, percentiles(s0, 0, 99.5)[1], GREYS),
+        scaled("DoLP", dolp, 0, _top(dolp), VIRIDIS),
+        scaled("AoLP", aolp * np.float32(180 / np.pi), 0, 180, HUES, "°"),
+    ]
+
+
+def faded(aolp: ImagePanel, dolp: Array) -> ImagePanel:
+    """The angle, fading to black as DoLP falls to 0, where the angle is only noise."""
+    top = _top(dolp)
+    brightness = colour_mapped(np.nan_to_num(dolp, nan=top), 0, top, GREYS)
+    image = cv2.multiply(aolp.image, brightness, scale=1 / 255)
+    return ImagePanel(f"AoLP, brightest at DoLP {top:g}", image, aolp.legend)
+
+
+def _top(dolp: Array) -> float:
+    return min(math.ceil(20 * percentiles(dolp, 0, 99.5)[1]) / 20, 1)
 
 
 def frame_panels(frame: Frame, close_up: bool = False) -> list[ImagePanel]:
     """Intensity, DoLP and AoLP where the frame has them, or else its planes side by side."""
     planes = named_planes(frame)
     step = -(-max(next(iter(planes.values())).shape) // MAX_SIDE)
-    if {"s0", "dolp", "aolp"} <= planes.keys() or {"i0", "i45", "i90"} <= planes.keys():
-        return _polarisation({name: plane[::step, ::step] for name, plane in planes.items()})
-    shown = list(planes.items())[:4]
+    small = {name: plane[::step, ::step] for name, plane in planes.items()}
+    if {"s0", "dolp", "aolp"} <= planes.keys():
+        return stokes_panels(small["s0"], small["dolp"], small["aolp"])
+    if {"i0", "i45", "i90"} <= planes.keys():  # a preview, which must not compile anything
+        i0, i45, i90 = (small[name].astype(np.float32) for name in ("i0", "i45", "i90"))
+        s0 = i0 + i90
+        polarised, angle = cv2.cartToPolar(i0 - i90, 2 * i45 - s0)
+        return stokes_panels(s0, polarised / np.where(s0 > 0, s0, np.nan), angle / 2)
     # One scale for all, and the brightest pixel of each block: a return may be a single pixel.
-    reduced = [brightest(plane, step) for _, plane in shown]
-    low, high = _range(np.concatenate(reduced), (1, 100 if close_up else 99.99))
-    titles = [re.sub(r"(\d)nm", r"\1 nm", name) for name, _ in shown]
-    images = (cv2.LUT(_bytes(each, low, high), GAMMA) for each in reduced)
-    return [ImagePanel(title, _url(image)) for title, image in zip(titles, images, strict=True)]
+    reduced = {name: brightest(planes[name], step) for name in [*planes][:4]}
+    low, high = percentiles(np.array([*reduced.values()]), 1, 100 if close_up else 99.99)
+    return [
+        ImagePanel(re.sub(r"(\d)nm", r"\1 nm", name), colour_mapped(plane, low, high, GREYS))
+        for name, plane in reduced.items()
+    ]
 
 
 def named_planes(frame: Frame) -> dict[str, Array]:
@@ -93,37 +108,3 @@ def brightest(values: Array, step: int) -> Array:
     shifted = [values[y:rows:step, :columns] for y in range(step)]
     tallest = np.fmax.reduce(shifted)
     return np.asarray(np.fmax.reduce([tallest[:, x::step] for x in range(step)]))
-
-
-def _polarisation(planes: dict[str, Array]) -> list[ImagePanel]:
-    if "dolp" in planes and "aolp" in planes and "s0" in planes:
-        s0, dolp, aolp = planes["s0"], planes["dolp"], planes["aolp"]
-    else:  # a preview only, which must not make the daemon compile anything
-        i0, i45, i90 = (planes[name].astype(np.float32) for name in ("i0", "i45", "i90"))
-        s0 = i0 + i90
-        polarised, angle = cv2.cartToPolar(i0 - i90, 2 * i45 - s0)
-        dolp, aolp = polarised / np.where(s0 > 0, s0, np.nan), angle / 2
-    top = min(max(np.ceil(10 * _range(dolp, (1, 99.5))[1]) / 10, 0.2), 1)
-    return [
-        ImagePanel("Intensity", _url(_bytes(s0, *_range(s0, (1, 99.5))))),
-        coloured("DoLP", dolp, 0, top, dolp_colours),
-        coloured("AoLP", np.degrees(aolp), 0, 180, lambda share: aolp_colours(share * np.pi), "°"),
-    ]
-
-
-def _range(values: Array, percentiles: tuple[float, float]) -> tuple[float, float]:
-    sample = values.ravel()[:: 1 + 2 * (values.size // 60_000)]
-    sample = sample[np.isfinite(sample)]
-    low, high = np.percentile(sample, percentiles) if len(sample) else (0, 1)
-    return float(low), float(high) if high > low else float(low) + 1
-
-
-def _bytes(values: Array, low: float, high: float) -> Array:
-    above = np.fmax(values.astype(np.float32) - np.float32(low), 0)  # NaN becomes 0
-    return np.asarray(cv2.convertScaleAbs(above, alpha=255 / (high - low)))
-
-
-def _url(image: Array) -> str:
-    kind = "png" if image.size < 30_000 else "jpeg"
-    encoded = cv2.imencode(f".{kind}", image)[1].tobytes()
-    return f"data:image/{kind};base64,{b64encode(encoded).decode()}"

@@ -3,7 +3,6 @@
 from contextlib import closing, suppress
 from heapq import nlargest
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -11,21 +10,21 @@ import tifffile
 from msgspec.structs import replace
 
 from prismd.formats.cube import Cube
-from prismd.formats.grid import placed
-from prismd.formats.line_times import dropped_gap, dropped_lines
+from prismd.formats.grid import located
 from prismd.formats.navigation import log_beside
 from prismd.formats.results import ResultFolder
 from prismd.formats.writing import write_atomically
-from prismd.messages import Array, Detection, Gap, Record
+from prismd.messages import Array, Detection, Gap, Record, Scores
+from prismd.pipeline.geo.swath import Geometry, Swath, pixel_size_m
 from prismd.pipeline.spectral.detect import CubeDetector
-from prismd.survey import chance, pictures
+from prismd.pipeline.spectral.stage import SpectralStage
+from prismd.pipeline.stage import Results
+from prismd.render.cubes import quicklook, quicklook_step
+from prismd.survey import chance
 from prismd.survey.files import OUTPUTS, File
 from prismd.survey.job import Job
 
-if TYPE_CHECKING:
-    from prismd.pipeline.geo.swath import Geometry
-
-VERSION = 1
+VERSION = 2
 STATE, QUICKLOOK = ".findings.msgpack", ".quicklook.npy"
 NEEDED = QUICKLOOK, "score.tif", "detections.jsonl"
 MAX_CENTRED_PIXELS = 10_000
@@ -81,23 +80,28 @@ def earlier_findings(job: Job, file: File) -> Findings | None:
 
 def examine_file(job: Job, path: Path, folder: Path) -> Findings:
     """Write one file's results. It can be repeated after an interruption at any point."""
-    cube = job.open(path)
-    fingerprint, geometry = job.fingerprint(path), job.geometry(cube)
-    gaps = [dropped_gap(cube.name, 0, *each) for each in dropped_lines(cube).items()]
-    fitted = CubeDetector(cube, job.spectra, job.options, job.rejects)
+    fingerprint, (_, found) = job.fingerprint(path), job.chain.run(job.open(path))
+    stage = job.chain.stages[job.detector_at]
+    assert isinstance(stage, SpectralStage)
+    fitted, cube, gaps = stage.fitted, stage.fitted.cube, list[Gap]()
+    geometry = job.geometry(cube)
     for stale in STATE, *OUTPUTS:
         (folder / stale).unlink(missing_ok=True)
     with closing(ResultFolder(folder, cube.grid, bool(geometry))) as results:
-        sightings = _scan(cube, fitted, geometry, results, gaps, job.kept_for_review)
+        sightings = _scan(fitted, found, results, gaps, job.kept_for_review)
     scores = read_scores(folder)
-    centred = [_centred(each, scores[..., fitted.labels.index(each.label)]) for each in sightings]
+    planes = dict(zip(fitted.labels, np.moveaxis(scores, 2, 0), strict=True))
+    centred = [_centred(d, planes[d.label]) if d.label in planes else d for d in sightings]
     score, bands = scores[..., 0], fitted.scene.basis.bands
     targets = np.full((len(job.spectra), cube.data.shape[2]), np.nan)
     targets[:, bands] = fitted.scene.targets[: len(targets)] / cube.sensor.scale
-    np.save(folder / QUICKLOOK, pictures.quicklook(cube, bands, score))
+    step = quicklook_step(*score.shape)
+    colours = (quicklook(cube, bands, step) / cube.sensor.scale).astype(np.float32)
+    colours[np.isnan(score[: cube.data.shape[0] : step, ::step])] = np.nan
+    np.save(folder / QUICKLOOK, colours)
     pixel_m, outlines, notes = _ground(cube, geometry, score)
     examined = sum(int(np.isfinite(score[y : y + 256]).sum()) for y in range(0, len(score), 256))
-    found = Findings(
+    findings = Findings(
         version=VERSION,
         fingerprint=fingerprint,
         lines=len(score),
@@ -106,36 +110,33 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
         labels=fitted.labels,
         targets=targets.tolist(),
         used_bands=bands.tolist(),
-        sightings=_located(centred, geometry),
+        sightings=[*located(centred, geometry)],
         gaps=gaps,
         trials=chance.plant(cube, fitted, score) if job.spectra else None,
         pixel_m=pixel_m,
         outlines=outlines,
         notes=notes,
     )
-    write_atomically(folder / STATE, msgspec.msgpack.encode(found))
-    return found
+    write_atomically(folder / STATE, msgspec.msgpack.encode(findings))
+    return findings
 
 
 def _scan(
-    cube: Cube,
-    fitted: CubeDetector,
-    geometry: "Geometry | None",
-    results: ResultFolder,
-    gaps: list[Gap],
-    most: int,
+    fitted: CubeDetector, found: Results, results: ResultFolder, gaps: list[Gap], most: int
 ) -> list[Detection]:
     """Write the results and add to `gaps`. Return the detections and the `most` best to review."""
     sure: list[Detection] = []
     doubtful: list[Detection] = []
-    scored = 0
+    cube, scored = fitted.cube, 0
     try:
-        for message in fitted.examine():
+        for message in found:
             if isinstance(message, Gap):
                 gaps.append(message)
-            elif not isinstance(message, Detection):
+            elif isinstance(message, Scores) and message.labels == fitted.labels:
                 results.write(message)
                 scored = message.seq + len(message.data)
+            elif not isinstance(message, Detection):
+                continue
             elif not is_review(message):
                 sure.append(replace(message, seq=len(sure)))
             else:
@@ -144,25 +145,11 @@ def _scan(
                     doubtful = nlargest(most, doubtful, sigmas_of)
     finally:
         if rest := cube.data.shape[0] - scored:
-            stopped = Gap.of(cube.name, 0, scored, rest, "the run was interrupted")
-            gaps.append(replace(stopped, reason="failed"))
+            gaps.append(Gap.of(cube.name, 0, scored, rest, "the run was interrupted", "failed"))
         gaps.sort(key=lambda gap: gap.first)
-        for each in _located(sure, geometry):
+        for each in sure + gaps:
             results.write(each)
-        for gap in gaps:
-            results.write(gap)
     return sure + nlargest(most, doubtful, sigmas_of)
-
-
-def _located(detections: list[Detection], geometry: "Geometry | None") -> list[Detection]:
-    if not geometry or not detections:
-        return detections
-    x, y = np.array([(each.x, each.y) for each in detections]).T
-    if time_s := getattr(geometry, "utc_s", None):
-        times = (np.nan_to_num(time_s(y)) * 1e6).round().astype(np.int64) * 1000
-        detections = [replace(d, time_ns=int(ns)) for d, ns in zip(detections, times, strict=True)]
-    places = zip(detections, *geometry.lon_lat(x, y), geometry.error_m(x, y), strict=True)
-    return [placed(*each) for each in places]
 
 
 def _centred(detection: Detection, score: Array) -> Detection:
@@ -181,7 +168,7 @@ def _centred(detection: Detection, score: Array) -> Detection:
 
 
 def _ground(
-    cube: Cube, geometry: "Geometry | None", score: Array
+    cube: Cube, geometry: Geometry | None, score: Array
 ) -> tuple[float | None, dict[str, bytes], list[str]]:
     """The width of a pixel, the outlines, and what they can't show."""
     if not geometry:
@@ -189,7 +176,6 @@ def _ground(
         how = "give the lens and the ground's height (--fov and --ground, or --config)"
         return None, {}, [f"for positions from {unused.name}, {how}"] if unused else []
     from prismd.pipeline.geo.coverage import outline
-    from prismd.pipeline.geo.swath import Swath, pixel_size_m
 
     lines, notes = cube.data.shape[0], []
     pixel_m, step_m = pixel_size_m(geometry, *score.shape)

@@ -25,7 +25,7 @@ def run_survey(
     scheduler: str | None = None,
 ) -> None:
     """Write all results. A file that fails is named in them, and in an `InputError` at the end."""
-    files, outline = list_files(inputs, out, aids=job.aids), read_area(area) if area else None
+    files, outline = list_files(inputs, out, aids=job.chain.aids), read_area(area) if area else None
     done: dict[File, Findings] = {}
     failed: dict[File, str] = {}
     kept = {

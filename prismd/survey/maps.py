@@ -11,10 +11,10 @@ from prismd.formats.geotiff import write_map
 from prismd.messages import Array
 from prismd.pipeline.geo.coverage import EXAMINED, Patch, Shape, combine
 from prismd.pipeline.geo.mosaic import Mosaic
+from prismd.render.cubes import quicklook_step
 from prismd.survey.files import File
 from prismd.survey.findings import QUICKLOOK, Findings, read_scores
 from prismd.survey.job import Job
-from prismd.survey.pictures import quicklook_step
 
 MAX_MAP_SIDE, MAX_MAP_VALUES = 30_000, 40_000_000
 OVERVIEW_SIDE, MAX_OUTLINES = 1_600, 5_000

@@ -12,8 +12,8 @@ import numpy as np
 from prismd.formats.cube import Cube
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import in_parallel
-from prismd.render.false_colour import false_colour
-from prismd.survey import pictures
+from prismd.render.colours import data_url, false_colour
+from prismd.render.cubes import CloseUp, close_up, quicklook_step
 from prismd.survey.candidates import Candidate
 from prismd.survey.chance import FILLS, ChanceCurve
 from prismd.survey.files import File
@@ -28,7 +28,7 @@ MAX_PICTURED = 1_000
 MAX_STRIPS = 24
 PLOT = np.array([320, 120])
 Context = dict[str, Any]
-Card = tuple[Context, pictures.CloseUp, Context]
+Card = tuple[Context, CloseUp, Context]
 """A candidate's row, its pictures and the plot of its spectra."""
 
 
@@ -63,15 +63,18 @@ def _cards(survey: Survey, candidates: list[Candidate]) -> dict[Candidate, Card]
     cards: dict[Candidate, Card] = {}
     for file, found in survey.files.items():
         mine = by_file[file.name]
-        card = partial(_card, survey.job.open(file.path), read_scores(file.folder), found)
+        cube, _ = survey.job.chain.run(
+            survey.job.open(file.path.absolute()), survey.job.detector_at
+        )
+        card = partial(_card, cube, read_scores(file.folder), found)
         cards |= zip(mine, in_parallel(card, mine), strict=True)
     return cards
 
 
 def _card(cube: Cube, scores: Array, found: Findings, candidate: Candidate) -> Card:
     best = candidate.best
-    plane = found.labels.index(best.label)
-    view = pictures.close_up(cube, np.array(found.used_bands), scores[..., plane], best)
+    plane = found.labels.index(best.label) if best.label in found.labels else 0
+    view = close_up(cube, np.array(found.used_bands), scores[..., plane], best)
     series = {"ground": view.surroundings, "pixel": view.spectrum}
     if plane < len(found.targets) and (best.label != "anomaly" or len(found.targets) == 1):
         series["target"] = np.array(found.targets[plane])
@@ -130,7 +133,7 @@ def _strip(file: File, found: Findings, candidates: list[Candidate]) -> Context:
     colour = np.load(file.folder / QUICKLOOK)
     mine = [each for each in candidates if each.sightings[0].file == file.name]
     places = np.array([(each.best.x, each.best.y) for each in mine]).reshape(-1, 2)
-    places = places / pictures.quicklook_step(found.lines, found.samples)
+    places = places / quicklook_step(found.lines, found.samples)
     if found.lines > 1.5 * found.samples:
         colour, places = np.rot90(colour), np.c_[places[:, 1], colour.shape[1] - places[:, 0]]
     thinning = -(-max(colour.shape) // 8_000)
@@ -141,7 +144,7 @@ def _strip(file: File, found: Findings, candidates: list[Candidate]) -> Context:
 def _view(colour: Array, title: str) -> Context:
     rows, columns, _ = colour.shape
     zoom = min(1_000 / columns, 900 / rows)
-    image = pictures.encoded(false_colour(colour), "jpeg" if colour.size > 300_000 else "png")
+    image = data_url(false_colour(colour))
     size = {"width": columns * zoom, "height": rows * zoom, "zoom": zoom}
     return size | {"title": title, "image": image, "outlines": [], "bar": None}
 

@@ -10,12 +10,13 @@ from math import ceil, floor
 from typing import Any
 
 import numpy as np
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from prismd.messages import Array, Detection, Frame, Scores
-from prismd.render import panels as pictures
-from prismd.render.false_colour import colour_bands
-from prismd.render.panels import ImagePanel
+from prismd.render.colours import data_url, false_colour
+from prismd.render.cubes import colour_bands
+from prismd.render.panels import ImagePanel, frame_panels, score_panel
 
 WATERFALL_LINES = 700
 RECENT_BYTES = 24 << 20
@@ -32,6 +33,9 @@ class PanelRow:
     """The share of the latest raw frame's values."""
     frame: int | None = None
     """Which frame is shown, where the picture is of one."""
+
+    def for_page(self) -> Any:
+        return to_builtins(self, enc_hook=data_url)
 
     def shows(self, detection: Detection) -> bool:
         if self.frame is not None:
@@ -62,7 +66,7 @@ def _window(low: float, high: float, size: int) -> slice:
 class Waterfall:
     def __init__(self, first: Frame) -> None:
         self.shape = first.data.shape
-        self._bands = colour_bands(first.sensor, np.arange(self.shape[1]))[::-1]
+        self._bands = colour_bands(first.sensor, np.arange(self.shape[1]))
         self._recent: deque[Frame] = deque(maxlen=min(RECENT_BYTES // first.data.nbytes + 2, 1_000))
         self._colours: deque[tuple[int, Array]] = deque(maxlen=WATERFALL_LINES)
         self._scores: deque[tuple[int, Array]] = deque(maxlen=WATERFALL_LINES)
@@ -84,13 +88,13 @@ class Waterfall:
         last = scores[-1][0] if scores and scores[-1][0] >= colours[0][0] else colours[-1][0]
         lines = min(WATERFALL_LINES, max(self.shape[0], 200))
         top = last + 1 - lines
-        unseen = max(colours[0][0] - top, 0)
-        panels = [pictures.ground_panel(self._rows(colours, top, lines), unseen=unseen)]
+        ground = false_colour(self._rows(colours, top, lines))
+        ground[: max(colours[0][0] - top, 0)] = 0
+        panels = [ImagePanel("Colour", ground)]
         if scores:
             best = np.fmax.reduce(self._rows(scores, top, lines), 2)
             best[: max(scores[0][0] - top, 0)] = -np.inf
-            step = -(-self.shape[0] // pictures.MAX_SIDE)
-            panels.append(pictures.score_panel(pictures.brightest(best, step)))
+            panels.append(score_panel(best))
         return PanelRow((0, top, self.shape[0], lines), panels, _saturated(recent[-1]))
 
     def forget_rows(self) -> None:
@@ -126,7 +130,7 @@ class Waterfall:
 
         def crop() -> PanelRow:
             rows = self._rows(noted, top, lines)
-            return PanelRow(extent, [pictures.ground_panel(rows, 0)])
+            return PanelRow(extent, [ImagePanel("Colour", false_colour(rows, 0))])
 
         return DetectionView(crop, spectrum)
 
@@ -149,12 +153,9 @@ class Still:
     def picture(self) -> PanelRow:
         frame, scores = self._frame, self._scores
         rows, columns = frame.data.shape[-2:]
-        panels = pictures.frame_panels(frame)
+        panels = frame_panels(frame)
         if scores:
-            step = -(-max(scores.data.shape[:2]) // pictures.MAX_SIDE)
-            panels.append(
-                pictures.score_panel(pictures.brightest(np.fmax.reduce(scores.data, 2), step))
-            )
+            panels.append(score_panel(np.fmax.reduce(scores.data, 2)))
         return PanelRow((0, 0, columns, rows), panels, _saturated(self._raw), frame.seq)
 
     def forget_rows(self) -> None:
@@ -174,6 +175,6 @@ class Still:
         small = replace(frame, data=part[..., ::step, ::step].copy())
         point = np.atleast_1d(frame.data[..., int(detection.y), int(detection.x)]).tolist()
         return DetectionView(
-            lambda: PanelRow(extent, pictures.frame_panels(small, close_up=True)),
+            lambda: PanelRow(extent, frame_panels(small, close_up=True)),
             values=dict(zip(frame.sensor.planes, point, strict=False)),
         )

@@ -41,7 +41,7 @@ class Watcher:
         self._evidence: OrderedDict[str, tuple[Detection, DetectionView]] = OrderedDict()
         """The latest sighting of each object."""
         self._watched_until = self._crops_until = self._next_drawing = 0.0
-        self._pictures: dict[str, PanelRow] = {}
+        self._pictures: dict[str, Any] = {}
         self._drawing = Lock()
 
     def write(self, message: Message) -> None:
@@ -93,10 +93,6 @@ class Watcher:
     def state(self, run: str, after: int) -> dict[str, Any]:
         """Everything the page shows, without the events up to `after` of this `run`."""
         now = time.monotonic()
-        if now > self._watched_until:
-            for screen in list(self._screens.values()):
-                screen.forget_rows()
-        self._watched_until = now + WATCHED_S
         after = after if run == self._run else 0
         pictures, events = self._draw(), self._events.copy()
         fresh = list(takewhile(lambda event: event[0] > after, reversed(events)))[::-1]
@@ -110,11 +106,19 @@ class Watcher:
             "age_s": {name: now - at for name, at in self._seen_at.copy().items()},
         }
 
-    def _draw(self) -> dict[str, PanelRow]:
+    def pictures(self) -> dict[str, PanelRow]:
+        """Each source as it is now. The caller counts as a viewer."""
+        screens, now = self._screens.copy(), time.monotonic()
+        for screen in screens.values() if now > self._watched_until else ():
+            screen.forget_rows()
+        self._watched_until = now + WATCHED_S
+        return {name: screen.picture() for name, screen in screens.items()}
+
+    def _draw(self) -> dict[str, Any]:
         with self._drawing:
             if time.monotonic() >= self._next_drawing:
                 start = time.thread_time()
-                self._pictures = {name: s.picture() for name, s in self._screens.copy().items()}
+                self._pictures = {name: row.for_page() for name, row in self.pictures().items()}
                 rest = (time.thread_time() - start) / DRAWING_SHARE
                 self._next_drawing = time.monotonic() + min(rest, 1.5)
             return self._pictures
@@ -125,7 +129,7 @@ class Watcher:
         detection, evidence = found
         return {
             "detection": detection,
-            "crop": evidence.crop(),
+            "crop": evidence.crop().for_page(),
             "spectrum": evidence.spectrum or None,
             "values": evidence.values,
         }

@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from prismd.cli.main import group
 from prismd.errors import InputError
 from prismd.pipeline.materials.priors import read_prior
-from prismd.render.stokes import INVALID_BGR, PICTURES, aolp_colours, picture
+from prismd.render.colours import HUES, colour_mapped
+from prismd.render.panels import faded, stokes_panels
 from prismd.sim.grassland import Grassland
 from tests.support import prismd, save_cube
 
@@ -46,16 +47,17 @@ def test_stokes_reads_angles_from_names_and_never_from_the_order(tmp_path):
 
 
 def test_the_colours_of_aolp_close_into_a_circle():
-    colours = aolp_colours(np.linspace(0, np.pi, 181, dtype=np.float32)[None])[0].astype(int)
+    colours = colour_mapped(np.arange(181)[None], 0, 180, HUES)[0].astype(int)
     assert abs(colours[0] - colours[-1]).max() <= 1
     assert np.linalg.norm(colours[:90] - colours[90:180], axis=1).min() > 100
 
 
 def test_invalid_pixels_look_like_no_value():
     plane = np.tile(np.float32([np.nan, 0, 0.5, 1]), (2, 20))
-    for name in PICTURES:
-        invalid, *valid = map(tuple, picture(name, plane, plane, plane)[0, :4])
-        assert invalid == ((255, 0, 255) if name == "s0" else INVALID_BGR)
+    panels = stokes_panels(plane, plane, plane)
+    for panel in *panels, faded(panels[2], plane):
+        invalid, *valid = map(tuple, panel.image[0, :4])
+        assert invalid == {"magenta": (255, 0, 255), "grey": (128, 128, 128)}[panel.legend.invalid]
         assert len({invalid, *valid}) == 4
 
 

@@ -232,7 +232,7 @@ def test_the_settings_alone_tell_what_they_can_of_the_frames():
     colour = GenICam(layout="mosaic", pixel_format="BayerRGPolarized12p", saturation=60_000)
     sensor = driver(kind="camera", camera=colour).sensor()
     assert (sensor.layout, sensor.bayer, sensor.saturation) == ("mosaic", "RGGB", 4_095)
-    assert driver(kind="camera", camera=GenICam(layout="mosaic")).sensor() is None
+    assert driver(kind="camera", camera=GenICam(layout="mosaic")).sensor().layout == "mosaic"
 
 
 def test_a_free_running_camera_skips_lost_numbers_and_fails_when_unplugged():

@@ -27,10 +27,9 @@ from prismd.sim.survey_flight import PIXEL_M
 from prismd.survey.candidates import Sighting, rank
 from prismd.survey.files import File, list_files
 from prismd.survey.findings import QUICKLOOK, STATE, Findings
-from prismd.survey.job import load_job
 from prismd.survey.main import run_survey
 from prismd.survey.survey import Survey
-from tests.support import prismd, save_cube
+from tests.support import job_for, prismd, save_cube
 
 SMALL = {"lines": 400, "samples": 128, "bands": 48}
 SHARED = "candidates.csv", "candidates.gpx", "chance.csv", "coverage.geojson", "report.html"
@@ -38,7 +37,7 @@ needs_gdal = pytest.mark.skipif(not shutil.which("ogrinfo"), reason="GDAL's prog
 
 
 def survey(folder, out, **options):
-    run_survey(load_job(folder / "survey.toml", {}, {}, {}, None), [folder], out, **options)
+    run_survey(job_for(folder / "survey.toml"), [folder], out, **options)
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +85,7 @@ def test_dropped_lines_are_unexamined_unless_another_line_saw_them(flown, tmp_pa
     shown = shapely.contains_xy(dropped, *truth.dropped.T)
     assert (shown ^ shapely.contains_xy(examined, *truth.dropped.T)).all()
     assert shown.reshape(-1, 9)[:, 4].all()  # no other pass reaches the middle of a line
-    run_survey(load_job(folder / "survey.toml", {}, {}, {}, 0), [folder / "raw_0"], tmp_path)
+    run_survey(job_for(folder / "survey.toml", review=0), [folder / "raw_0"], tmp_path)
     assert ground(tmp_path, reason="dropped").area > ground(out, file="raw_0").area
 
 
@@ -258,7 +257,7 @@ def test_real_positions_agree_with_gdal_to_a_centimetre(data, tmp_path, rotation
     header = (hysu / "cube.hdr").read_text().replace("units=Meters", f"units=Meters{rotation}")
     (tmp_path / "cube.hdr").write_text(header)
     shutil.copy(hysu / "cube.raw", tmp_path)
-    job = load_job(None, {"targets": [hysu / "red-fabric.csv"]}, {}, {}, None)
+    job = job_for(spectral={"targets": [hysu / "red-fabric.csv"]})
     run_survey(job, [tmp_path / "cube.hdr"], out := tmp_path / "out")
     rows = [
         f["properties"] for f in json.loads((out / "detections.geojson").read_text())["features"]
@@ -278,7 +277,7 @@ def test_a_cube_without_positions_still_gets_a_report_and_its_name_stays_text(tm
     header = save_cube(tmp_path / "=<b>.hdr", cube)
     (out := tmp_path / "out").mkdir()
     (out / "candidates.gpx").write_text("from another survey")
-    run_survey(load_job(None, {}, {}, {}, None), [header, header.with_suffix(".img")], out)
+    run_survey(job_for(), [header, header.with_suffix(".img")], out)
     best = table(out / "candidates.csv")[0]
     assert (best["x"], best["y"], best["lon"], best["file"]) == ("30.5", "20.5", "", "'=<b>")
     assert "=&lt;b&gt;" in (out / "report.html").read_text()
@@ -286,13 +285,13 @@ def test_a_cube_without_positions_still_gets_a_report_and_its_name_stays_text(tm
 
 
 def test_a_loose_threshold_still_has_a_review_tier_below_it():
-    options = load_job(None, {"false_alarm_rate": 0.01}, {}, {}, None).options
+    options = job_for(spectral={"false_alarm_rate": 0.01}).options
     assert options.least_sigmas < options.sigmas - 0.5
 
 
 def test_the_review_threshold_is_no_lower_than_what_a_file_left_out(flown):
     folder, out, _ = flown
-    job = load_job(folder / "survey.toml", {}, {}, {}, None)
+    job = job_for(folder / "survey.toml")
     found = msgspec.msgpack.decode((out / "raw_0" / STATE).read_bytes(), type=Findings)
     done = {}
     for name, sigmas in ("strong", 9), ("weak", 4):  # the same objects, in two passes
@@ -308,8 +307,8 @@ def test_each_stage_keeps_its_own_saturation_and_the_typed_one_is_raw(flown, tmp
         'saturation = 4000\n[[sources.a.stages]]\nkind = "spectral"\nsaturation = 1.5\n'
     )
     for typed, raw in ({}, 4000), ({"saturation": 3000}, 3000):
-        job = load_job(config, typed, {}, {}, None)
-        assert (job.calibrate.saturation, job.options.saturation) == (raw, 1.5)
+        job = job_for(config, spectral=typed)
+        assert (job.stages[0].saturation, job.options.saturation) == (raw, 1.5)
 
 
 def test_a_folder_is_its_cubes_with_or_without_headers_but_not_its_references(tmp_path):
@@ -337,7 +336,7 @@ def test_lines_too_far_apart_to_touch_are_reported(flown, tmp_path):
     (tmp_path / "raw_0.hdr").write_text(
         (folder / "raw_0.hdr").read_text().replace("= 2.5", "= 0.5")
     )
-    job = load_job(None, {"method": "rx"}, {}, {"fov_deg": 2, "ground_m": 250}, None)
+    job = job_for(spectral={"method": "rx"}, georeference={"fov_deg": 2, "ground_m": 250})
     run_survey(job, [tmp_path / "raw_0"], tmp_path / "out")
     assert "cm of ground went unseen" in (tmp_path / "out/report.html").read_text()
 

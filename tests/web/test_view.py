@@ -116,5 +116,5 @@ def test_any_frame_gets_its_panels_and_a_crop(sensor, shape, titles, value):
     watcher.write(Frame(source="a", time_ns=0, seq=0, data=data, sensor=sensor))
     box = {"x": 0.5, "y": 0.5, "box": (0, 0, 1, 1)}
     watcher.write(Detection(source="a", time_ns=0, seq=0, label="", score=1, **box))
-    assert [panel.title for panel in watcher.state("", 0)["pictures"]["a"].panels] == titles
-    assert [panel.title for panel in watcher.evidence("0")["crop"].panels] == titles
+    assert [each["title"] for each in watcher.state("", 0)["pictures"]["a"]["panels"]] == titles
+    assert [each["title"] for each in watcher.evidence("0")["crop"]["panels"]] == titles

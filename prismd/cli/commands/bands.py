@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from prismd.cli.references import Dark, White, WhiteReflectance, calibration
+from prismd.cli.options import Dark, White, WhiteReflectance
 
 
 def command(
@@ -29,6 +29,7 @@ def command(
 
     Example: prismd bands sweep.mcap --target netting.csv --white white.mcap
     """
+    from prismd.cli.stages import calibration
     from prismd.pipeline.materials.sweeps import read_sweep, read_target
 
     priors = [read_target(path) for path in targets]

@@ -9,10 +9,11 @@ from prismd.cli.options import (
     Model,
     Reject,
     Saturation,
+    Source,
     Targets,
     given,
 )
-from prismd.errors import InputError, explain
+from prismd.errors import InputError
 
 
 def _option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
@@ -22,9 +23,7 @@ def _option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
 def command(
     inputs: Annotated[
         list[Path],
-        typer.Argument(
-            metavar="INPUT...", help="ENVI or GeoTIFF cubes, images for YOLO, or folders."
-        ),
+        typer.Argument(metavar="INPUT...", help="ENVI or GeoTIFF cubes, images, or folders."),
     ],
     out: Annotated[Path, _option("DIR", "Write results here.")],
     targets: Targets = None,
@@ -36,8 +35,9 @@ def command(
         int | None, _option("N", "How many places under the threshold to list.", min=0, max=100_000)
     ] = None,
     config: Annotated[
-        Path | None, _option("FILE", "Use this rig's calibrate, spectral and georeference stages.")
+        Path | None, _option("FILE", "Use this rig's stages, in their order.")
     ] = None,
+    source: Source = None,
     dark: Annotated[Path | None, _option("CUBE", "The dark reference.")] = None,
     white: Annotated[Path | None, _option("CUBE", "The white reference.")] = None,
     saturation: Saturation = None,
@@ -92,34 +92,37 @@ def command(
         provider=provider,
     )
     if model and _is_yolo(model):
-        if spectral or calibrating or placing or review or config or area or scheduler:
-            raise InputError(f"{model} is a YOLO model, so only the options marked YOLO apply")
-        _search_images(inputs, out, model, yolo)
-        return
-    if yolo:
+        if spectral:
+            raise InputError(f"{model} is a YOLO model, so the spectral options don't apply")
+        yolo["model"] = model
+    elif yolo and not config:
         raise InputError(f"--{next(iter(yolo)).replace('_', '-')} needs a YOLO --model")
-    from prismd.survey.job import load_job
-    from prismd.survey.main import run_survey
+    else:
+        spectral |= given(model=model)
 
-    job = load_job(config, spectral | given(model=model), calibrating, placing, review)
-    run_survey(job, inputs, out, area, scheduler)
+    from prismd.cli.stages import choose_source, file_stages
+
+    _, table = choose_source(config, source)
+    changes = {"calibrate": calibrating, "spectral": spectral, "georeference": placing}
+    stages = file_stages(config, table, yolo=yolo, **changes)
+    if any(each.kind == "spectral" for each in stages):
+        from prismd.survey.job import Job
+        from prismd.survey.main import run_survey
+
+        run_survey(Job(stages, review), inputs, out, area, scheduler)
+    elif review or area or scheduler:
+        raise InputError("--review, --area and --scheduler need a spectral stage")
+    else:
+        from prismd.drivers.driver import Driver
+        from prismd.pipeline.file_chain import FileChain
+        from prismd.settings import validated
+        from prismd.survey.search import search_files
+
+        camera = validated(Driver, table["driver"], config).sensor() if "driver" in table else None
+        search_files(FileChain(stages), inputs, out, camera)
 
 
 def _is_yolo(model: Path) -> bool:
     from prismd.pipeline.onnx_model import OnnxModel
 
     return OnnxModel(model, "cpu").kind in (None, "yolo")
-
-
-def _search_images(inputs: list[Path], out: Path, model: Path, options: dict[str, object]) -> None:
-    from prismd.formats.images import SUFFIXES
-    from prismd.survey.files import fail, list_files
-    from prismd.survey.image_search import ImageSearch
-
-    search, problems = ImageSearch(model, options), {}
-    for file in list_files(inputs, out, SUFFIXES):
-        try:
-            print(f"{file.path}: {search(file.path, file.folder)} → {file.folder}")
-        except (InputError, OSError) as error:
-            problems[file] = explain(error)
-    fail(problems)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from prismd.cli.references import Dark, White, WhiteReflectance, calibration
+from prismd.cli.options import Dark, White, WhiteReflectance
 from prismd.errors import InputError
 
 
@@ -27,6 +27,7 @@ def command(
 
     Example: prismd prior sample.mcap --white white.mcap --out netting.csv
     """
+    from prismd.cli.stages import calibration
     from prismd.pipeline.materials.captures import prior_of, reflectance_frames
     from prismd.pipeline.materials.priors import write_prior
 

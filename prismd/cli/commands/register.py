@@ -24,7 +24,7 @@ def command(
     import numpy as np
     import tifffile
 
-    from prismd.pipeline.polarimetry.files import read_raw
+    from prismd.formats.images import read_raw
     from prismd.pipeline.registration.shift import register
     from prismd.pipeline.registration.warp import shifted
 

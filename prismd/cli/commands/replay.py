@@ -12,6 +12,7 @@ from prismd.cli.options import (
     Model,
     Reject,
     Saturation,
+    Source,
     Targets,
     given,
 )
@@ -28,6 +29,7 @@ def command(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use this rig's stages.")
     ] = None,
+    source: Source = None,
     targets: Targets = None,
     reject: Reject = None,
     method: Method = None,
@@ -62,6 +64,7 @@ def command(
     Example: prismd replay flight.mcap --speed max --out results
     """
     from prismd.cli.console import Printer, ProgressBar
+    from prismd.cli.stages import choose_source, file_stages
     from prismd.daemon.config import Rig, load_rig
     from prismd.daemon.replay import plan as replay
     from prismd.daemon.service import Daemon
@@ -92,7 +95,9 @@ def command(
         elif len(paths) > 1 or as_live:
             raise InputError(f"{paths[0]} is no recording, as several inputs and --as-live need")
         else:
-            plan = replay.of_cube(paths[0], rig, changes, factor)
+            name, table = choose_source(config, source)
+            stages = [each.model_dump() for each in file_stages(config, table, spectral=changes)]
+            plan = replay.of_cube(paths[0], name, stages, factor)
         tables = {
             "sources": plan.sources,
             "publish": {"endpoint": publish, "wait_for": wait_for},

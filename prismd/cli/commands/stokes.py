@@ -58,7 +58,7 @@ def command(
 
     Example: prismd stokes mosaic.png --out results
     """
-    from prismd.pipeline.polarimetry.files import read_raw
+    from prismd.formats.images import read_raw
     from prismd.pipeline.polarimetry.stokes import stokes
     from prismd.pipeline.polarimetry.tables import read_matrix
 
@@ -112,25 +112,26 @@ def _angles_in_names(paths: list[Path]) -> list[float]:
 
 
 def _write(result: "Stokes", folder: Path) -> None:
-    import cv2
     import numpy as np
     import tifffile
 
     from prismd.pipeline.compute.workers import in_parallel
-    from prismd.render.stokes import PICTURES, picture
+    from prismd.render import annotations, colours, panels
 
     folder.mkdir(parents=True, exist_ok=True)
     colour = result.s0.ndim == 3
-    shown = [plane[..., 1] if colour else plane for plane in (result.s0, result.dolp, result.aolp)]
+    s0, dolp, aolp = (p[..., 1] if colour else p for p in (result.s0, result.dolp, result.aolp))
+    shown = dict(zip(("s0", "dolp", "aolp"), panels.stokes_panels(s0, dolp, aolp), strict=True))
+    shown["aolp-dolp"] = panels.faded(shown["aolp"], dolp)
 
     def save(path: Path) -> None:
         if path.suffix == ".png":
-            path.write_bytes(cv2.imencode(".png", picture(path.stem, *shown))[1].data)
+            colours.save(path, annotations.with_legend(shown[path.stem]))
         else:
             photometric = "rgb" if colour else "minisblack"
             tifffile.imwrite(path, getattr(result, path.stem), photometric=photometric)
 
-    names = [f"{name}.png" for name in PICTURES] + [f"{name}.tif" for name in PLANES]
+    names = [f"{name}.png" for name in shown] + [f"{name}.tif" for name in PLANES]
     list(in_parallel(save, (folder / name for name in names)))
     clipped, masked = np.isnan(result.s0).mean(), np.isnan(result.dolp).mean()
     print(f"{clipped:.1%} saturated or missing, {masked - clipped:.1%} too dark → {folder}")

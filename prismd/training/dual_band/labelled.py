@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import msgspec
 import numpy as np
 import yaml
@@ -18,6 +17,7 @@ from prismd.errors import InputError
 from prismd.formats.yolo_dataset import Dataset, label_file
 from prismd.messages import Array
 from prismd.pipeline.dual_band.pairing import PLANES
+from prismd.render.colours import save
 
 _NAME = re.compile(r"(.+)_(\d{1,6}(?:\.\d+)?)m_\d+", re.ASCII | re.IGNORECASE)
 
@@ -41,8 +41,7 @@ def block_and_range(image: Path) -> tuple[str, float]:
 
 
 def write_pair(image: Path, planes: Array) -> None:
-    image.parent.mkdir(parents=True, exist_ok=True)
-    image.write_bytes(cv2.imencode(".png", cv2.merge([planes[1], planes[1], planes[0]]))[1].data)
+    save(image, np.dstack([planes[1], planes[1], planes[0]]))
 
 
 def write_labels(image: Path, shape: tuple[int, ...], truth: Iterable[Sequence[float]]) -> None:

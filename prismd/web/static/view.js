@@ -92,8 +92,9 @@ function box(detection, margin) {
 function legend(scale) {
   if (!scale) return [];
   const ramp = element("span", "ramp");
-  ramp.style.background = `linear-gradient(to right, ${scale[2].join()})`;
-  return [element("span", "", scale[0]), ramp, element("span", "", scale[1]), element("span", "", "· grey: no value")];
+  ramp.style.background = `linear-gradient(to right, ${scale.stops.map(([b, g, r]) => `rgb(${r} ${g} ${b})`)})`;
+  const [low, high] = [scale.low, scale.high].map((end) => element("span", "", `${+end.toPrecision(3)}${scale.unit}`));
+  return [low, ramp, high, element("span", "", `· ${scale.invalid}: no value`)];
 }
 
 function showSource(name, status, picture, age) {

@@ -38,7 +38,7 @@ def planes_of(view, bands_nm):
 
 def images_of(view, bands_nm):
     """(bands…, 700 nm, P1, P2, DoLP)."""
-    return np.array(features(planes_of(view, bands_nm))[1])
+    return np.array(features(planes_of(view, bands_nm)))
 
 
 def laboratory_prior(material):
