@@ -17,6 +17,8 @@ else:
 
 Reason = Literal["dropped", "missing", "failed", "masked"]
 Box = tuple[float, float, float, float]
+Region = tuple[int, int, int, int]
+"""x0, y0, x1, y1 in whole pixels, without the column x1 and the row y1."""
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -85,6 +87,10 @@ class Event(Record, frozen=True, kw_only=True, tag=str.lower):
     source: str
     time_ns: int
 
+    def state(self, name: str, /, **values: Any) -> "State":
+        """A stage's report at this moment."""
+        return State(source=self.source, time_ns=self.time_ns, name=name, values=values)
+
 
 class Pose(Event, frozen=True, kw_only=True):
     """A navigation reading: WGS 84, height above sea level, and body angles from north-east-down.
@@ -117,18 +123,10 @@ class Frame(Event, frozen=True, kw_only=True):
     optics: Optics = Optics()
     pose: Pose | None = None
 
-    def gap(
-        self,
-        reason: Reason,
-        detail: str,
-        *,
-        count: int = 1,
-        pixels: int | None = None,
-        box: Box | None = None,
-    ) -> "Gap":
-        """Say that `count` frames from this one on, or some of their pixels, were not examined."""
+    def gap(self, reason: Reason, detail: str, *, count: int = 1, **part: Any) -> "Gap":
+        """Say that `count` frames from this one, or their `pixels` in `box`, were not examined."""
         gap = Gap.of(self.source, self.time_ns, self.seq, count, detail, reason)
-        return structs.replace(gap, pixels=pixels, box=box)
+        return structs.replace(gap, **part)
 
 
 class Scores(Event, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ import re
 import sys
 import tomllib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
@@ -140,6 +140,15 @@ def leaves(value: Any) -> Iterator[Any]:
         return
     for each in value.values() if isinstance(value, dict) else value:
         yield from leaves(each)
+
+
+def with_leaves(value: Any, change: Callable[[Any], Any], leaf_key: str | None = None) -> Any:
+    """The same nesting, with each of those values changed. A table with `leaf_key` is one."""
+    if isinstance(value, list | tuple):
+        return [with_leaves(each, change, leaf_key) for each in value]
+    if isinstance(value, dict) and leaf_key not in value:
+        return {key: with_leaves(each, change, leaf_key) for key, each in value.items()}
+    return change(value)
 
 
 def suggest(word: str, known: list[str]) -> str:

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat
 from threadpoolctl import threadpool_limits
 
 from prismd.formats.places import point, write_geojson
+from prismd.formats.writing import new_folder
 from prismd.messages import Array
 from prismd.progress import progress
 from prismd.settings import Settings
@@ -48,7 +49,7 @@ class TrueObject:
 
 def write_survey(folder: Path, settings: SimSurvey) -> TrueObject:
     """Cubes, references, logs, `target.csv`, `survey.toml` and `truth.geojson`."""
-    folder.mkdir(parents=True, exist_ok=True)
+    new_folder(folder)
     field, sensor = _Field(settings), _Sensor(settings)
     passes = [Pass(number, settings.lines, settings.samples) for number in range(settings.passes)]
     best, dropped = np.zeros(settings.objects), []

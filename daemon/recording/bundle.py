@@ -13,7 +13,7 @@ from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.writing import write_atomically
 from prismd.pipeline.stage import StageSettings
-from prismd.settings import validated
+from prismd.settings import validated, with_leaves
 
 FILE = "$file"
 MAX_FILE_BYTES = 2_000_000_000
@@ -32,26 +32,16 @@ class Bundle:
         files: dict[str, bytes] = {}
 
         def pack(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: pack(each) for key, each in value.items()}
-            if isinstance(value, list | tuple):
-                return [pack(each) for each in value]
-            if isinstance(value, Path) and value.is_file():
-                return refer(value, files)
-            return value
+            return refer(value, files) if isinstance(value, Path) and value.is_file() else value
 
-        return cls(to_jsonable_python(pack(settings.model_dump())), files)
+        return cls(to_jsonable_python(with_leaves(settings.model_dump(), pack)), files)
 
     def unpacked(self, folder: Path) -> dict[str, Any]:
         """The settings as in a config, with their files written below `folder`."""
 
         def unpack(value: Any) -> Any:
-            if isinstance(value, list):
-                return [unpack(each) for each in value]
             if not isinstance(value, dict):
                 return value
-            if FILE not in value:
-                return {key: unpack(each) for key, each in value.items()}
             name = str(value[FILE])
             if name not in self.files or not _NAME.fullmatch(name):
                 raise InputError(f"the stored copy of {Path(name).name} is damaged or missing")
@@ -61,7 +51,7 @@ class Bundle:
                     write_atomically(folder / each, data)
             return folder / name
 
-        return dict(unpack(self.settings))
+        return dict(with_leaves(self.settings, unpack, FILE))
 
     def opened(self, folder: Path) -> StageSettings:
         return validated(StageSettings, self.unpacked(folder))
@@ -83,9 +73,4 @@ def refer(path: Path, files: dict[str, bytes]) -> dict[str, str]:
 
 def readable(value: Any) -> Any:
     """Settings with each file shown by its own name."""
-    if isinstance(value, list):
-        return [readable(each) for each in value]
-    if isinstance(value, dict):
-        plain = {key: readable(each) for key, each in value.items()}
-        return Path(value[FILE]).name if FILE in value else plain
-    return value
+    return with_leaves(value, lambda v: Path(v[FILE]).name if isinstance(v, dict) else v, FILE)

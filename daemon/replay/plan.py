@@ -75,7 +75,7 @@ def of_recording(
     return ReplayPlan(sources, None, playback, first_frames, next(grids, None) if whole else None)
 
 
-class Results:
+class ResultFolders:
     """`--out`: where several sources have stages, each gets a folder below the joint logs."""
 
     def __init__(self, folder: Path, plan: ReplayPlan) -> None:

@@ -58,7 +58,7 @@ class GenICam(Camera):
 
 class GenICamStream:
     def __init__(self, settings: GenICam, acquirer: Any, name: str) -> None:
-        from prismd.drivers.cameras.gentl import ERRORS, Counter
+        from prismd.drivers.cameras.gentl import ERRORS, IncompleteCounter
         from prismd.drivers.cameras.nodes import Nodes
 
         self._settings, self._acquirer, self._errors = settings, acquirer, ERRORS
@@ -78,7 +78,7 @@ class GenICamStream:
         self._number, self._restarts = -1, False
         self._frame_id: int | None = None
         self._taken: tuple[int, Picture] | None = None
-        acquirer.add_callback(acquirer.Events.INCOMPLETE_BUFFER, Counter(self))
+        acquirer.add_callback(acquirer.Events.INCOMPLETE_BUFFER, IncompleteCounter(self))
 
     def expose(self, exposure_us: float | None = None) -> float | None:
         if exposure_us is not None:

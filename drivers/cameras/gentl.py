@@ -26,7 +26,7 @@ _shared: dict[tuple[Path, ...], Any] = {}
 """A producer opens once in a process, so two cameras share their harvester."""
 
 
-class Counter(Callback):  # type: ignore[misc]
+class IncompleteCounter(Callback):  # type: ignore[misc]
     """Counts a stream's incomplete buffers, which harvesters discards."""
 
     def __init__(self, stream: Any) -> None:

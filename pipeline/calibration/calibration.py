@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
 from dataclasses import replace as changed
 from itertools import groupby
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from prismd.errors import InputError
-from prismd.formats.cube import Cube, Lines
+from prismd.formats.cube import Cube, LazyLines
 from prismd.formats.spectrum import read_spectrum
 from prismd.messages import Array, Optics, Sensor
 from prismd.pipeline.calibration.correction import Correction, ceilings, exposure_factor
@@ -49,7 +48,7 @@ class Calibration:
         """The same cube, calibrated as its lines are read."""
         optics = self.optics(cube.optics)
         correction = self.correction(cube.sensor, cube.data.shape[1:], optics)
-        data = _Calibrated(cube.data, correction, optics)
+        data = LazyLines(cube.data.shape, lambda lines: correction.apply(cube.data[lines], optics))
         return changed(cube, data=data, sensor=correction.sensor)
 
     def result_of(self, sensor: Sensor) -> Sensor:
@@ -162,20 +161,6 @@ class Calibration:
         bad = sorted({*np.flatnonzero(np.isnan(slope)).tolist(), *made.sensor.bad_bands})
         sensor = replace(made.sensor, bad_bands=tuple(bad))
         return changed(made, gain=made.gain * slope, offset=offset, optics=held_for, sensor=sensor)
-
-
-@dataclass(frozen=True, eq=False)
-class _Calibrated:
-    raw: Lines
-    correction: Correction
-    optics: Optics
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.raw.shape
-
-    def __getitem__(self, lines: slice, /) -> Array:
-        return self.correction.apply(self.raw[lines], self.optics)
 
 
 def _announce(made: Correction, blind: int) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from prismd.messages import Array, Optics, Sensor
+from prismd.pipeline.compute.buffers import read_only
 from prismd.pipeline.jit import kernel
 
 CONVERTER_CEILINGS = np.array([1_023, 4_095, 16_383, 65_472, 65_520, 65_532])
@@ -45,8 +46,7 @@ class Correction:
         turned = raw.strides[1] < raw.strides[2]  # as in BIL and BSQ files
         order, tables = ((0, 2, 1), self._turned) if turned else ((0, 1, 2), self._upright)
         dtype = np.uint16 if np.can_cast(raw.dtype, np.uint16) else np.float32
-        stored = np.require(raw.transpose(order), dtype, ["C", "A", "E"]).view()
-        stored.flags.writeable = False  # one compiled form serves mapped files and arrays
+        stored = read_only(np.require(raw.transpose(order), dtype, ["C", "A", "E"]))
         out, factor = np.empty(stored.shape, np.float32), exposure_factor(self.optics, optics)
         _correct(stored, ceilings(stored, self.saturation), self.ignore, factor, *tables, out)
         out = out.transpose(order)

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from prismd.formats.cube import Cube
-from prismd.messages import Frame, Message, Optics, Sensor, State
+from prismd.messages import Frame, Message, Optics, Sensor
 from prismd.pipeline.calibration.calibration import Calibration
 from prismd.pipeline.calibration.correction import Correction
 from prismd.pipeline.calibration.options import CalibrationOptions
@@ -45,14 +45,8 @@ class CalibrateStage:
         sensor = correction.sensor
         if sensor != self._sensor:
             self._sensor = sensor
-            values = {
-                "units": sensor.units,
-                "bad_bands": list(sensor.bad_bands),
-                "dead_elements": int(correction.dead.sum()),
-            }
-            yield State(
-                source=message.source, time_ns=message.time_ns, name="calibrate", values=values
-            )
+            faults = {"bad_bands": [*sensor.bad_bands], "dead_elements": int(correction.dead.sum())}
+            yield message.state("calibrate", units=sensor.units, **faults)
         yield replace(message, data=correction.apply(message.data[None], optics)[0], sensor=sensor)
 
     def finish(self) -> Iterator[Message]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import cv2
 import numpy as np
 from msgspec.structs import replace
 from pydantic import Field
@@ -75,9 +76,10 @@ class Pairs:
             for frame, gain, plane in zip(lit, gains, planes, strict=True)
         ]
         self.shift = self.settings.shift_px or self._measure(lit) or self.shift
-        if self.shift:
-            _store(shifted(planes[1], *self.shift), planes[1])
         top = np.iinfo(dtype).max
+        if self.shift:  # what the camera did not see shows no return
+            moved = cv2.patchNaNs(shifted(planes[1], *self.shift), PEDESTAL * top)
+            planes[1] = np.add(moved, 0.5, out=moved).clip(0, top, out=moved)
         sensor = Sensor(
             layout="planes",
             units="counts",
@@ -163,15 +165,3 @@ def _net(
             count = np.int32(count + (unlit >= limit))
         blind += int(count)
     return blind
-
-
-@kernel
-def _store(image: Array, out: Array) -> None:
-    """Round into `out`. What the camera did not see shows no return."""
-    top = np.iinfo(out.dtype).max
-    empty, most = np.float32(PEDESTAL * top), np.float32(top)
-    for y in range(len(out)):
-        source, row = image[y], out[y]
-        for x in range(len(row)):
-            value = empty if np.isnan(source[x]) else source[x]
-            row[x] = np.int32(min(max(value + np.float32(0.5), np.float32(0)), most))

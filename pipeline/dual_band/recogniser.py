@@ -176,7 +176,7 @@ class Recogniser:
         }
         if state != self._state:
             self._state = state
-            yield State(source=pair.source, time_ns=pair.time_ns, name="dual-band", values=state)
+            yield pair.state("dual-band", **state)
 
 
 def _unexamined(pair: Frame, boxes: Array) -> Iterator[Gap]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 import numpy as np
-from msgspec.structs import replace
 
 from prismd.errors import InputError
 from prismd.formats.cube import Cube
@@ -147,15 +146,13 @@ class GeoreferenceStage:
         track, (columns, rows) = self._track(frame.time_ns), _size(frame)
         ends = self._cast(track, frame.time_ns, np.array([0, columns]), rows / 2)
         aircraft = track.at(np.array([(frame.time_ns + self._offset_ns) / 1e9]))
-        state = State(source=frame.source, time_ns=frame.time_ns, name="georeference", values={})
         if (fix := bool(np.isfinite(ends.lon).all())) != self._has_fix:
             self._has_fix = fix
-            yield replace(state, values={"fix": fix})
+            yield frame.state("georeference", fix=fix)
         if fix:
             left, right = np.c_[ends.lon, ends.lat].tolist()
             at = [float(aircraft.lon[0]), float(aircraft.lat[0])]
-            values = {"frame": frame.seq, "left": left, "right": right, "at": at}
-            yield replace(state, name="swath", values=values)
+            yield frame.state("swath", frame=frame.seq, left=left, right=right, at=at)
 
     def _track(self, time_ns: int) -> Track:
         due_ns = time_ns + self._offset_ns

@@ -8,7 +8,7 @@ import numpy as np
 
 from prismd.errors import InputError
 from prismd.formats.recording import read_messages
-from prismd.messages import Array, Frame, Gap
+from prismd.messages import Array, Frame, Gap, Region
 from prismd.pipeline.calibration.stage import CalibrateStage
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.materials.priors import Prior
@@ -16,7 +16,6 @@ from prismd.pipeline.polarimetry.analysers import analyser_matrix, distinct, sol
 from prismd.pipeline.registration.shift import register
 from prismd.pipeline.registration.warp import shifted
 
-Box = tuple[int, int, int, int]
 MIN_VALID_SHARE = 0.8
 
 
@@ -39,7 +38,7 @@ def registered_sweep(
     return wavelength_nm, np.array(images)
 
 
-def prior_of(name: str, frames: Iterable[Frame], box: Box | None = None) -> Prior:
+def prior_of(name: str, frames: Iterable[Frame], box: Region | None = None) -> Prior:
     """The frames' means inside `box`, by default the middle half of the image."""
     readings: dict[float, list[tuple[float, float]]] = defaultdict(list)
     for frame in frames:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.table import read_columns
 from prismd.formats.wavelengths import nanometres_per_unit
 from prismd.messages import Array
-from prismd.pipeline.polarimetry.tables import read_columns
 
 COLUMNS = ("wavelength_nm", "reflectance", "p1", "p2", "dolp")
 BAND_REACH_NM = 5.0

@@ -1,10 +1,12 @@
 """What each image or mosaic pixel measures, and solving that for the Stokes vector."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.table import read_columns
 from prismd.messages import Array
 
 SONY_DEG = ((90.0, 45.0), (135.0, 0.0))
@@ -56,3 +58,14 @@ def distinct(angles_deg: Sequence[float] | Array) -> int:
     """How many of the angles differ, modulo 180."""
     angles = np.sort(np.asarray(angles_deg) % 180)
     return int((np.diff(angles, append=angles[0] + 180) > SAME_DEG).sum())
+
+
+def read_matrix(path: Path) -> Array:
+    """A row for each analyser: its angle in degrees, then its responses to S0, S1 and S2."""
+    rows = read_columns(path, ("angle_deg", "s0", "s1", "s2"))
+    if not np.isfinite(rows).all() or distinct(rows[:, 0]) < 3:
+        raise InputError(
+            f"{path}: an analyser matrix has three or more full rows, each with its own angle in "
+            "degrees"
+        )
+    return np.asarray(rows[rising(rows[:, 0]), 1:])

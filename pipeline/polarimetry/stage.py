@@ -13,10 +13,9 @@ from prismd.messages import Array, Frame, Gap, Message, Optics, PlannedSensor, S
 from prismd.pipeline.compute.buffers import recycled
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.full_scale import FullScale, stream_scale
-from prismd.pipeline.polarimetry.analysers import SONY_DEG, distinct
+from prismd.pipeline.polarimetry.analysers import SONY_DEG, distinct, read_matrix
 from prismd.pipeline.polarimetry.polarimeter import UNSCALED, Method, Polarimeter, as_raw
 from prismd.pipeline.polarimetry.stokes import stokes
-from prismd.pipeline.polarimetry.tables import read_matrix
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import ConfigFile
 

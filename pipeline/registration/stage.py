@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from prismd.errors import InputError
 from prismd.formats.validity import valid_values
-from prismd.messages import Array, Frame, Gap, Message, PlannedSensor, Sensor, State
+from prismd.messages import Array, Frame, Gap, Message, PlannedSensor, Sensor
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.full_scale import stream_scale
@@ -126,8 +126,7 @@ class RegisterStage:
             return shifted(image, shift.dx, shift.dy), report
 
         images, reports = zip(*in_parallel(aligned, range(len(given))), strict=True)
-        values = {"frame": last.seq, "images": list(reports)}
-        state = State(source=last.source, time_ns=last.time_ns, name="register", values=values)
+        state = last.state("register", frame=last.seq, images=list(reports))
         if lost := [str(each["step"]) for each in reports if each["result"] == "no match"]:
             steps = ", ".join(lost)
             detail = f"step {steps} is featureless or unlike the reference: not registered"

@@ -7,14 +7,11 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats.cube import Cube
 from prismd.formats.validity import valid_pixels, valid_values
-from prismd.messages import Array
+from prismd.messages import Array, Region
 from prismd.pipeline.spectral.bands import find_bands
 
-Box = tuple[int, int, int, int]
-"""x0, y0, x1, y1, without the column x1 and the line y1."""
 
-
-def mean_spectrum(cube: Cube, boxes: Sequence[Box]) -> tuple[Array, int]:
+def mean_spectrum(cube: Cube, boxes: Sequence[Region]) -> tuple[Array, int]:
     """The mean of the valid pixels, and their number. A band that can't be used is NaN."""
     lines, samples, bands = cube.data.shape
     for x0, y0, x1, y1 in boxes:

@@ -1,13 +1,12 @@
 """Passes over many lines at once, in parallel and in bounded memory."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from threading import local
 from typing import TypeVar
 
 import numpy as np
 
-from prismd.formats.cube import Lines
+from prismd.formats.cube import LazyLines, Lines
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.spectral.background import RUNS, BackgroundStats
@@ -106,26 +105,16 @@ def learn_enough(
     """From so many pixels or more, in evenly spread lines, which are returned too."""
     stride = min(data.shape[0] * data.shape[1] // pixels, MAX_STRIDE)
     if stride > 1:
-        some = _Strided(data, stride)
+        some = _strided(data, stride)
         ground = learn_ground(some, basis, local=local, sampled=local)
         if ground.sums[0, 0] >= pixels / 4:  # else they are mostly without data
             return ground, some
     return learn_ground(data, basis, local=local, sampled=local), data
 
 
-@dataclass(frozen=True)
-class _Strided:
-    """Every so many lines."""
-
-    data: Lines
-    stride: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return -(-self.data.shape[0] // self.stride), *self.data.shape[1:]
-
-    def __getitem__(self, lines: slice, /) -> Array:
-        chosen = range(0, self.data.shape[0], self.stride)[lines]
-        if isinstance(self.data, np.ndarray):
-            return self.data[chosen.start : chosen.stop : self.stride]
-        return np.concatenate([self.data[y : y + 1] for y in chosen])
+def _strided(data: Lines, stride: int) -> Lines:
+    if isinstance(data, np.ndarray):
+        return data[::stride]
+    rows = range(0, data.shape[0], stride)
+    shape = len(rows), *data.shape[1:]
+    return LazyLines(shape, lambda lines: np.concatenate([data[y : y + 1] for y in rows[lines]]))

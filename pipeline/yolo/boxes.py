@@ -11,48 +11,17 @@ SAME_OBJECT = 0.6
 
 def decode(output: Array, layout: str, confidence: float) -> Array:
     """The boxes that score above `confidence` in one image's output, each with its best class."""
-    output, least = np.ascontiguousarray(output, np.float32), np.float32(confidence)
-    return _decode(output, least, layout == "v8", layout == "v5", layout == "end-to-end")
-
-
-@kernel
-def _likely(output: Array, least: np.float32) -> Array:
-    """The columns of (fields, anchors) with a class score that is above `least` or NaN, as rows."""
-    passed = np.zeros(output.shape[1], np.int32)
-    for field in range(4, len(output)):
-        for anchor in range(len(passed)):
-            passed[anchor] |= not output[field, anchor] <= least
-    rows, count = np.empty((passed.sum(), len(output)), np.float32), 0
-    for anchor in range(len(passed)):
-        for field in range(len(output) if passed[anchor] else 0):
-            rows[count, field] = output[field, anchor]
-        count += passed[anchor]
-    return rows
-
-
-@kernel
-def _decode(output: Array, least: np.float32, columns: bool, objectness: bool, done: bool) -> Array:
-    """Unless it is `done`, a box has a centre, a size, perhaps objectness, and class scores."""
-    rows = _likely(output, least) if columns else output
-    boxes = np.empty((len(rows), 6), np.float32)
-    first, count = 4 + objectness, 0
-    for k in range(len(rows)):
-        if (objectness or done) and rows[k, 4] <= least:
-            continue
-        best = first
-        for field in range(first + 1, 0 if done else rows.shape[1]):
-            best = field if rows[k, field] > rows[k, best] or np.isnan(rows[k, field]) else best
-        for axis in range(2):
-            a, b = rows[k, axis], rows[k, 2 + axis]
-            boxes[count, axis] = a if done else a - b / 2
-            boxes[count, 2 + axis] = b if done else a + b / 2
-        boxes[count, 4] = rows[k, best] * (rows[k, 4] if objectness else 1)
-        boxes[count, 5] = rows[k, 5] if done else best - first
-        for field in range(6):
-            if not np.isfinite(boxes[count, field]):
-                raise FloatingPointError("the network put out NaN or infinity")
-        count += boxes[count, 4] > least
-    return boxes[:count]
+    rows = np.asarray(output.T if layout == "v8" else output, np.float32)
+    first, least = 4 + (layout == "v5"), np.float32(confidence)
+    likely = rows[:, 4] if layout in ("v5", "end-to-end") else rows[:, 4:].max(1)
+    boxes = rows = rows[~(likely <= least)]
+    if layout != "end-to-end":
+        centres, halves, classes = rows[:, :2], rows[:, 2:4] / 2, rows[:, first:]
+        scores = classes.max(1) * (rows[:, 4] if layout == "v5" else 1)
+        boxes = np.c_[centres - halves, centres + halves, scores, classes.argmax(1).astype("f4")]
+    if not np.isfinite(boxes).all():
+        raise FloatingPointError("the network put out NaN or infinity")
+    return np.asarray(boxes[boxes[:, 4] > least])
 
 
 def suppress(boxes: Array, iou: float, across_classes: bool, limit: int) -> Array:

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from prismd.errors import InputError
-from prismd.messages import Array, Detection, Frame, Gap, Sensor
+from prismd.messages import Array, Detection, Frame, Gap, Region, Sensor
 from prismd.pipeline.full_scale import image_scale
 from prismd.pipeline.onnx_model import Provider
 from prismd.pipeline.yolo.boxes import decode, suppress
 from prismd.pipeline.yolo.channels import Channels, channels_of, select
-from prismd.pipeline.yolo.letterbox import Window, fit, letterbox
+from prismd.pipeline.yolo.letterbox import fit, letterbox
 from prismd.pipeline.yolo.model import ANY_IMAGE, Layout, YoloModel
 from prismd.pipeline.yolo.tiles import join, tile_windows
 from prismd.settings import Settings
@@ -142,13 +142,13 @@ class YoloDetector:
         for dtype in np.uint8, np.uint16, np.float32:
             blank = channels_of(np.zeros((1, 1), dtype), ANY_IMAGE, 1, 1, ())
             letterbox(blank, place, place.canvas(1))
-        self._suppress(decode(np.zeros((6, 6)), self.model.layout, 0.5), 0.5)
+        self._suppress(np.zeros((0, 6), np.float32), 0.5)
 
     @property
     def _iou(self) -> float:
         return self.options.iou or self.model.iou
 
-    def _search(self, channels: Channels, window: Window) -> YoloResult:
+    def _search(self, channels: Channels, window: Region) -> YoloResult:
         model = self.model
         rows, columns = place = fit(window, model.size, model.stride)
         if (padding := (rows[2:], columns[2:])) != self._padding:

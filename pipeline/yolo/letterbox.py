@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from prismd.messages import Array
+from prismd.messages import Array, Region
 from prismd.pipeline.compute.buffers import read_only, recycled
 from prismd.pipeline.compute.row_bands import in_bands
 from prismd.pipeline.jit import kernel
@@ -14,9 +14,6 @@ from prismd.pipeline.yolo.channels import Channels
 
 GREY = 114 / 255
 """The padding that YOLO models are trained with."""
-
-Window = tuple[int, int, int, int]
-"""x0, y0, x1, y1"""
 
 
 class AxisFit(NamedTuple):
@@ -43,7 +40,7 @@ class Fit(NamedTuple):
 
 
 @lru_cache(256)
-def fit(window: Window, size: tuple[int, int], stride: int | None) -> Fit:
+def fit(window: Region, size: tuple[int, int], stride: int | None) -> Fit:
     """Place a window in `size` (rows, columns), keeping its proportions.
 
     With a `stride`, the padding is only what makes each side a multiple of it.
@@ -97,13 +94,17 @@ def _resample(plane: Array, rows: Any, columns: Any, mapping: Array, out: Array,
     ((above, below), down), ((left, right), across) = rows, columns
     (top, bottom, y0, x0), (gain, offset), blind = band, mapping, 0
     line, first = np.empty(plane.shape[1], np.float32), np.intp(left[0])
+    resized = across.any() or right[-1] + 1 - first > len(left)
+    values = np.empty_like(across) if resized else line[first:]
     for y in range(top, bottom):
         upper, lower, mixed = plane[above[y], first:], plane[below[y], first:], line[first:]
+        weight, row = down[y], out[y0 + y, x0:]
         for x in range(right[-1] + 1 - first):
-            mixed[x] = np.float32(upper[x]) + down[y] * (np.float32(lower[x]) - upper[x])
-        row = out[y0 + y, x0:]
+            mixed[x] = np.float32(upper[x]) + weight * (np.float32(lower[x]) - np.float32(upper[x]))
+        for x in range(len(across) if resized else 0):
+            values[x] = line[left[x]] + across[x] * (line[right[x]] - line[left[x]])
         for x in range(len(across)):
-            value = (line[left[x]] + across[x] * (line[right[x]] - line[left[x]])) * gain + offset
+            value = values[x] * gain + offset
             blind += np.isnan(value)
             inside = min(max(value, np.float32(0)), np.float32(1))
             row[x] = np.float32(GREY) if np.isnan(value) else inside

@@ -93,4 +93,4 @@ class YoloStage:
         values = {"model": model.onnx.path.name, "provider": model.onnx.provider}
         values |= {"shrunk": f"{shrunk:.1f} times"} if shrunk > 1 else {}
         values |= {"trained_on": model.card.trained_on} if model.card.trained_on else {}
-        return State(source=frame.source, time_ns=frame.time_ns, name="yolo", values=values)
+        return frame.state("yolo", **values)

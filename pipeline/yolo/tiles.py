@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from prismd.messages import Array
+from prismd.messages import Array, Region
 from prismd.pipeline.yolo.boxes import not_within
-from prismd.pipeline.yolo.letterbox import Window
 
 EDGE_PX = 2.0
 """A box this close to a tile's inner edge may be only part of its object."""
 
 
-def tile_windows(shape: tuple[int, int], side: int, overlap: float) -> list[Window]:
+def tile_windows(shape: tuple[int, int], side: int, overlap: float) -> list[Region]:
     """Evenly spread tiles, whose neighbours share at least `overlap` of them."""
 
     def starts(length: int) -> list[int]:
@@ -28,7 +27,7 @@ def tile_windows(shape: tuple[int, int], side: int, overlap: float) -> list[Wind
     ]
 
 
-def join(found: list[Array], windows: list[Window], shape: tuple[int, int]) -> Array:
+def join(found: list[Array], windows: list[Region], shape: tuple[int, int]) -> Array:
     """All windows' boxes, less the pieces of objects that some other window saw whole."""
     outer = np.array([0, 0, shape[1], shape[0]])
     cut = np.concatenate(

@@ -1,51 +1,65 @@
 """Options that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from prismd.errors import InputError
+
+
+def option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **limits)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
 Split = Literal["train", "val", "test"]
-Config = Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="The rig's config.")]
+Config = Annotated[Path, argument("CONFIG.toml", "The rig's config.")]
 Targets = Annotated[
     list[Path] | None,
-    typer.Option(
+    option(
+        "SPECTRUM",
+        "A spectrum to look for; repeat for several. With none, anomalies are reported.",
         "--target",
-        metavar="SPECTRUM",
-        help="A spectrum to look for; repeat for several. With none, anomalies are reported.",
     ),
 ]
 Reject = Annotated[
-    list[Path] | None,
-    typer.Option(metavar="SPECTRUM", help="A look-alike that must not be reported; repeatable."),
+    list[Path] | None, option("SPECTRUM", "A look-alike that must not be reported; repeatable.")
 ]
-Model = Annotated[Path | None, typer.Option(metavar="FILE.onnx", help="A trained model.")]
-Keys = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="A station's folder, from `prismd keys`.")
-]
-Method = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The detector, such as cem, mf, ace, sam or rx.")
-]
+Model = Annotated[Path | None, option("FILE.onnx", "A trained model.")]
+Keys = Annotated[Path | None, option("DIR", "A station's folder, from `prismd keys`.")]
+Method = Annotated[str | None, option("NAME", "The detector, such as cem, mf, ace, sam or rx.")]
 FalseAlarmRate = Annotated[
-    float | None,
-    typer.Option(metavar="RATE", help="The chance that a pixel of ordinary ground is reported."),
+    float | None, option("RATE", "The chance that a pixel of ordinary ground is reported.")
 ]
 Saturation = Annotated[
-    float | None,
-    typer.Option(metavar="VALUE", help="Where the sensor clips, such as 4095, if no header says."),
+    float | None, option("VALUE", "Where the sensor clips, such as 4095, if no header says.")
 ]
-Source = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Which source, if there are several.")
-]
-White = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A white panel, taken with the same plan.")
-]
-Dark = Annotated[Path | None, typer.Option(metavar="FILE", help="Frames with the lens covered.")]
-WhiteReflectance = Annotated[
-    float, typer.Option(metavar="SHARE", help="The white panel's reflectance.")
-]
+Source = Annotated[str | None, option("NAME", "Which source, if there are several.")]
+White = Annotated[Path | None, option("FILE", "A white panel, taken with the same plan.")]
+Dark = Annotated[Path | None, option("FILE", "Frames with the lens covered.")]
+WhiteReflectance = Annotated[float, option("SHARE", "The white panel's reflectance.")]
 
 
 def given(**options: object) -> dict[str, object]:
     """Those options that the user set."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+@contextmanager
+def training(out: Path) -> Iterator[None]:
+    """Around a trainer's imports, and after its inputs have been checked."""
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise InputError(f"{out}: --out must name a file that ends in .onnx")
+    try:
+        import pycocotools  # noqa: F401  (needed only at the end, when it would be too late)
+
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"training needs {error.name}: pip install 'prismd[train]'") from None
+    out.parent.mkdir(parents=True, exist_ok=True)

@@ -69,16 +69,14 @@ def evaluate(
     detector = YoloDetector(model, (options or YoloOptions()).model_copy(update=changes))
     classes = _class_numbers(detector.model.names or dataset.names, dataset)
     found, truth = [], []
-    with progress("evaluating", len(images), "image") as bar:
-        for image in images:
-            data, sensor = dataset.read(image)
-            with naming(image):
-                boxes = detector(data, sensor).boxes
-            boxes[:, 5] = [classes.get(int(label), -1) for label in boxes[:, 5]]
-            rows, columns = data.shape[-2:]
-            found.append(boxes)
-            truth.append(dataset.labels(image) * (columns, rows, columns, rows, 1))
-            bar.update()
+    for image in progress("evaluating", len(images), "image", images):
+        data, sensor = dataset.read(image)
+        with naming(image):
+            boxes = detector(data, sensor).boxes
+        boxes[:, 5] = [classes.get(int(label), -1) for label in boxes[:, 5]]
+        rows, columns = data.shape[-2:]
+        found.append(boxes)
+        truth.append(dataset.labels(image) * (columns, rows, columns, rows, 1))
     return mean_average_precision(found, truth, dataset.names)
 
 

@@ -1,6 +1,6 @@
 """A hyperspectral cube, or the planes of an image, wherever its values are kept."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -22,6 +22,17 @@ class Lines(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, lines: slice, /) -> Array: ...
+
+
+@dataclass(frozen=True)
+class LazyLines:
+    """Lines that are made when they are asked for."""
+
+    shape: tuple[int, ...]
+    read: Callable[[slice], Array]
+
+    def __getitem__(self, lines: slice, /) -> Array:
+        return self.read(lines)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,8 @@ import numpy as np
 import tifffile
 
 from prismd import wire
-from prismd.errors import InputError
 from prismd.formats.recording import Recorded, Recording, Role
-from prismd.formats.writing import write_header, write_tiff
+from prismd.formats.writing import new_folder, write_header, write_tiff
 from prismd.messages import Array, Detection, Frame, Gap, Idle
 from prismd.progress import progress
 
@@ -26,9 +25,7 @@ def export(recording: Recording, folder: Path, form: str | None) -> Counter[str]
 
     Lines make a cube, in which a missing line is blank. An image makes a file of its own.
     """
-    if folder.is_dir() and any(folder.iterdir()):
-        raise InputError(f"{folder} is not empty, and nothing is overwritten; choose another")
-    folder.mkdir(parents=True, exist_ok=True)
+    new_folder(folder)
     counts: Counter[str] = Counter()
     cubes: dict[str, _Cube] = {}
     with ExitStack() as stack:

@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 from pathlib import Path
@@ -150,3 +150,21 @@ def _cells(line: str, separator: str) -> list[str]:
         line = " ".join(line.split())
     quoted = '"' in line and next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     return [cell.strip() for cell in quoted or line.split(separator)]
+
+
+def read_columns(path: Path, columns: Sequence[str]) -> Array:
+    """Columns are known by the first word of their names, or else by their order."""
+    table = read_table(path)
+    names, wanted = ([*map(_first_word, each)] for each in (table.names, columns))
+    if len(names) == table.rows.shape[1] and all(names.count(name) == 1 for name in wanted):
+        return table.rows[:, [names.index(name) for name in wanted]]
+    misplaced = len(names) == len(wanted) and any(
+        name in wanted and name != usual for name, usual in zip(names, wanted, strict=True)
+    )
+    if misplaced or table.rows.shape[1] != len(columns):
+        raise InputError(f"{path}: the table must have the columns {', '.join(columns)}")
+    return table.rows
+
+
+def _first_word(name: str) -> str:
+    return str([*re.findall(r"[a-z]+\d?", name.lower()), ""][0])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from prismd.errors import InputError
 from prismd.formats.envi import TYPES
 from prismd.messages import Array, Sensor
 
@@ -17,6 +18,12 @@ def write_atomically(path: Path, data: bytes) -> None:
     unfinished = path.with_name(f".{path.name[:48]}.part")
     unfinished.write_bytes(data)
     unfinished.replace(path)
+
+
+def new_folder(path: Path) -> None:
+    if path.exists() and any(path.iterdir()):
+        raise InputError(f"{path} is not empty, and nothing is overwritten; name a new folder")
+    path.mkdir(parents=True, exist_ok=True)
 
 
 def write_header(

@@ -1,6 +1,7 @@
 """Labelled images in the usual YOLO layout: `data.yaml`, `images/` and `labels/`."""
 
 import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from prismd.errors import InputError
 from prismd.formats.images import SUFFIXES, is_grey, read_image
+from prismd.formats.writing import write_atomically
 from prismd.messages import Array, Sensor
 
 log = logging.getLogger(__name__)
@@ -144,6 +146,24 @@ def label_file(image: Path) -> Path:
     """In `labels` for the last folder named `images`, or else beside the image."""
     before, found, after = image.absolute().as_posix().rpartition("/images/")
     return Path(f"{before}/labels/{after}" if found else image).with_suffix(".txt")
+
+
+def write_labels(image: Path, shape: tuple[int, ...], truth: Iterable[Sequence[float]]) -> None:
+    lines = []
+    for *box, label in truth:
+        low, high = np.clip(np.reshape(box, (2, 2)) / shape[:-3:-1], 0, 1)
+        numbers = " ".join(f"{value:.6f}" for value in (*(low + high) / 2, *(high - low)))
+        lines.append(f"{label:.0f} {numbers}\n")
+    label_file(image).parent.mkdir(parents=True, exist_ok=True)
+    label_file(image).write_text("".join(lines))
+
+
+def write_description(folder: Path, splits: Iterable[str], **about: object) -> Path:
+    """`about` holds keys of `Description`, as plain values."""
+    keys = about | {split: f"images/{split}" for split in splits}
+    text = yaml.safe_dump(msgspec.to_builtins(keys), sort_keys=False)
+    write_atomically(file := folder / "data.yaml", text.encode())
+    return file
 
 
 def _listed(place: Path) -> list[Path]:

@@ -9,7 +9,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from prismd.errors import InputError
+from prismd.formats.writing import new_folder
+from prismd.formats.yolo_dataset import write_description, write_labels
 from prismd.messages import Array, Frame
 from prismd.pipeline.compute.workers import THREADS
 from prismd.pipeline.dual_band.bins import Bin, bins_at
@@ -19,11 +20,12 @@ from prismd.sim.dual_band.block import BAND_RATIO, AcquisitionBlock
 from prismd.sim.dual_band.returns import LABELS, OPTICS
 from prismd.training.dual_band import labelled
 
+DESCRIPTION = {"names": LABELS, "cat_eye": OPTICS, **labelled.PAIR_FILES}
 PAIRING = Pairing(band_ratio=BAND_RATIO)
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitPlan:
     name: str
     first_seed: int
     share: float
@@ -42,9 +44,9 @@ class Split:
         return AcquisitionBlock(seed, range_m, self.size_px, objects)
 
 
-TRAIN = Split("train", 1_000_000, 1, 2, 384, (2, 24))
-VAL = Split("val", 2_000_000, 0.15, 2, 384, (2, 24))
-TEST = Split("test", 3_000_000, 0.08, 5, 832, (10, 10))
+TRAIN = SplitPlan("train", 1_000_000, 1, 2, 384, (2, 24))
+VAL = SplitPlan("val", 2_000_000, 0.15, 2, 384, (2, 24))
+TEST = SplitPlan("test", 3_000_000, 0.08, 5, 832, (10, 10))
 """Test images have the rig's size. The others are smaller and fuller, which trains faster."""
 
 
@@ -61,8 +63,7 @@ def truth_of(block: AcquisitionBlock, pulse: int) -> Array:
 
 def write_data_set(folder: Path, blocks: int, bins: list[Bin] | None = None) -> int:
     """`blocks` is how many each bin has in `train`. Returns the number of pairs."""
-    if folder.exists() and any(folder.iterdir()):
-        raise InputError(f"{folder}: this folder is not empty")
+    new_folder(folder)
     splits = TRAIN, VAL, TEST
     jobs = [
         (split, within, number)
@@ -71,25 +72,20 @@ def write_data_set(folder: Path, blocks: int, bins: list[Bin] | None = None) -> 
         for number in range(max(round(blocks * split.share), 1))
     ]
 
-    written = 0
-    with (
-        ProcessPoolExecutor(THREADS, get_context("spawn"), cv2.setNumThreads, (1,)) as pool,
-        progress("simulating", len(jobs), "block") as bar,
-    ):
-        for count in pool.map(partial(_write_block, folder), jobs):
-            written += count
-            bar.update()
+    with ProcessPoolExecutor(THREADS, get_context("spawn"), cv2.setNumThreads, (1,)) as pool:
+        counts = pool.map(partial(_write_block, folder), jobs)
+        written: int = sum(progress("simulating", len(jobs), "block", counts))
     names = (split.name for split in splits)
-    labelled.write_description(folder, LABELS, OPTICS, names, "simulation only")
+    write_description(folder, names, description="simulation only", **DESCRIPTION)
     return written
 
 
-def _write_block(folder: Path, job: tuple[Split, Bin, int]) -> int:
+def _write_block(folder: Path, job: tuple[SplitPlan, Bin, int]) -> int:
     split, within, number = job
     block, pairs = split.block(within, number), Pairs(PAIRING)
     name = f"{split.name}-{within.range_m:.0f}-{number}"
     for pulse in range(split.pulses):
         image = labelled.pair_file(folder, split.name, name, block.range_m, pulse)
         labelled.write_pair(image, planes := pair_of(block, pulse, pairs))
-        labelled.write_labels(image, planes.shape, truth_of(block, pulse).tolist())
+        write_labels(image, planes.shape, truth_of(block, pulse).tolist())
     return split.pulses

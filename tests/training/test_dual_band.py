@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prismd.errors import InputError
-from prismd.formats.yolo_dataset import label_file, open_dataset
+from prismd.formats.yolo_dataset import label_file, open_dataset, write_description, write_labels
 from prismd.messages import Detection
 from prismd.pipeline.dual_band.bins import bins_at
 from prismd.pipeline.dual_band.classifier import BinCard, Classifier, ClassifierCard
@@ -123,11 +123,13 @@ def test_a_pair_and_its_labels_are_read_back_as_written(tmp_path, dtype):
     planes = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(2, 30, 50), dtype=dtype)
     image = labelled.pair_file(tmp_path, "train", "yard", 412.3, 7)
     labelled.write_pair(image, planes)
-    labelled.write_labels(image, planes.shape, [[5, 8, 40, 20, 1]])
-    labelled.write_description(tmp_path, ["lens", "sign"], ["lens"], ["train"], "")
-    read = labelled.read_pair(open_dataset(tmp_path), image)
-    assert (read.planes == planes).all()
-    assert read.truth == pytest.approx(np.array([[5, 8, 40, 20, 1]]), abs=1e-3)
+    write_labels(image, planes.shape, [[5, 8, 40, 20, 1]])
+    write_description(
+        tmp_path, ["train"], names=["lens", "sign"], cat_eye=["lens"], **labelled.PAIR_FILES
+    )
+    read, truth = labelled.read_pair(open_dataset(tmp_path), image)
+    assert (read == planes).all()
+    assert truth == pytest.approx(np.array([[5, 8, 40, 20, 1]]), abs=1e-3)
 
 
 @given(

@@ -83,7 +83,8 @@ class Window:
 
     def push(self, planes: Array, lines: int) -> Array | None:
         """Take (planes, pixels) of so many lines, and return the last step's result, if any."""
-        _append(planes, self._known, lines, self._samples, self.planes)
+        for y, x in enumerate(range(0, lines * self._samples, self._samples), self._known):
+            self.planes[y % len(self.planes), :, : self._samples] = planes[:, x : x + self._samples]
         self._known += lines
         return self._advance(self._lags, 1) if self._known >= FIRST_LINES else None
 
@@ -103,15 +104,6 @@ class Window:
         if first == done[-1]:
             return None
         return self._steps.last(Span(first, done[-1], known, *rest), self._work)[:, :-LANES]
-
-
-@kernel
-def _append(planes: Array, first: int, lines: int, samples: int, ring: Array) -> None:
-    for y in range(lines):
-        for k in range(len(planes)):
-            given, held = planes[k, y * samples :], ring[(first + y) % len(ring), k]
-            for x in range(samples):
-                held[x] = given[x]
 
 
 @kernel

@@ -1,28 +1,22 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from prismd.cli.options import Dark, White, WhiteReflectance
+from prismd.cli.options import Dark, White, WhiteReflectance, argument, option
 
 
 def command(
     sweep: Annotated[
-        Path,
-        typer.Argument(
-            metavar="SWEEP", help="A recording or ENVI cube of the ground, at every wavelength."
-        ),
+        Path, argument("SWEEP", "A recording or ENVI cube of the ground, at every wavelength.")
     ],
     targets: Annotated[
-        list[Path],
-        typer.Option("--target", metavar="FILE", help="A prior or spectrum; repeat for several."),
+        list[Path], option("FILE", "A prior or spectrum; repeat for several.", "--target")
     ],
     white: White = None,
     dark: Dark = None,
     white_reflectance: WhiteReflectance = 1.0,
-    count: Annotated[int, typer.Option(min=1, metavar="N", help="Bands for each target.")] = 4,
+    count: Annotated[int, option("N", "Bands for each target.", min=1)] = 4,
     polarised_nm: Annotated[
-        float, typer.Option(min=1, metavar="NM", help="Where to take the four analyser angles.")
+        float, option("NM", "Where to take the four analyser angles.", min=1)
     ] = 700,
 ) -> None:
     """Choose the bands that show the targets, and print the plan for a rig's config.

@@ -3,22 +3,19 @@ from typing import Annotated, Literal
 
 import typer
 
-from prismd.cli.options import Config
+from prismd.cli.options import Config, option
 from prismd.errors import InputError
 
 
 def command(
     config: Config,
     cell: Annotated[Literal["rotator", "retarder"], typer.Option(help="The cell to measure.")],
-    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The calibration to write.")],
+    out: Annotated[Path, option("FILE.csv", "The calibration to write.")],
     wavelength: Annotated[
-        list[float] | None,
-        typer.Option(metavar="NM", help="Repeat for several. By default, those of the plan."),
+        list[float] | None, option("NM", "Repeat for several. By default, those of the plan.")
     ] = None,
     points: Annotated[int, typer.Option(min=30, max=2_000, help="Voltages in each sweep.")] = 100,
-    source: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Needed if several sources have a plan.")
-    ] = None,
+    source: Annotated[str | None, option("NAME", "Needed if several sources have a plan.")] = None,
 ) -> None:
     """Measure a liquid-crystal cell's retardance against voltage.
 

@@ -1,12 +1,13 @@
 """Control a running daemon."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prismd.cli.options import Keys
+from prismd.cli.options import Keys, argument, option
 from prismd.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,10 +23,10 @@ command.add_typer(record, name="record")
 
 Which = Annotated[
     str | None,
-    typer.Option(
+    option(
+        "NAME|ENDPOINT",
+        "One of several daemons here, or the control endpoint of a remote one.",
         "--daemon",
-        metavar="NAME|ENDPOINT",
-        help="One of several daemons here, or the control endpoint of a remote one.",
     ),
 ]
 
@@ -55,7 +56,7 @@ def status(
 
 @command.command()
 def arm(
-    seconds: Annotated[float, typer.Option("--for", metavar="SECONDS", help="For how long.")],
+    seconds: Annotated[float, option("SECONDS", "For how long.", "--for")],
     daemon: Which = None,
     keys: Keys = None,
 ) -> None:
@@ -93,17 +94,12 @@ def disarm(daemon: Which = None, keys: Keys = None) -> None:
 def change(
     pairs: Annotated[
         list[str],
-        typer.Argument(
-            metavar="KEY=VALUE...",
-            help="As in the config. Commas separate files, and `none` unsets a key.",
+        argument(
+            "KEY=VALUE...", "As in the config. Commas separate files, and `none` unsets a key."
         ),
     ],
-    source: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Needed if several have these keys.")
-    ] = None,
-    stage: Annotated[
-        str | None, typer.Option(metavar="KIND|INDEX", help="Needed if several have these keys.")
-    ] = None,
+    source: Annotated[str | None, option("NAME", "Needed if several have these keys.")] = None,
+    stage: Annotated[str | None, option("KIND|INDEX", "Needed if several have these keys.")] = None,
     daemon: Which = None,
     keys: Keys = None,
 ) -> None:
@@ -112,13 +108,15 @@ def change(
     Example: prismd ctl set targets=mine.csv,shell.csv false_alarm_rate=1e-5
     """
     from prismd.daemon.control import requests
+    from prismd.settings import with_leaves
 
     request = requests.Set({}, source=source, stage=stage)
+    sent = partial(_sent, files=request.files)
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not (key and equals):
             raise InputError(f"write a setting as KEY=VALUE, not {pair!r}")
-        request.values[key.strip().replace("-", "_")] = _sent(_value(text.strip()), request.files)
+        request.values[key.strip().replace("-", "_")] = with_leaves(_value(text.strip()), sent)
     if sum(map(len, request.files.values())) > requests.MAX_BYTES // 2:
         raise InputError(f"files of over {requests.MAX_BYTES >> 21} MB need a restart to be used")
     answer = _one(daemon, keys).ask(request)
@@ -129,9 +127,7 @@ def change(
 
 @record.command()
 def start(
-    path: Annotated[
-        Path | None, typer.Argument(metavar="[DIR|FILE.mcap]", help="By default, the config's.")
-    ] = None,
+    path: Annotated[Path | None, argument("[DIR|FILE.mcap]", "By default, the config's.")] = None,
     daemon: Which = None,
     keys: Keys = None,
 ) -> None:
@@ -184,11 +180,7 @@ def _value(text: str, in_list: bool = False) -> Any:
 
 
 def _sent(value: Any, files: dict[str, bytes]) -> Any:
-    """The value, with any file that it names put into `files`."""
-    if isinstance(value, list):
-        return [_sent(each, files) for each in value]
-    if isinstance(value, dict):
-        return {key: _sent(each, files) for key, each in value.items()}
+    """The value, or what stands for the file that it names, which goes into `files`."""
     if isinstance(value, str) and {*"./"} & {*value} and Path(value).expanduser().is_file():
         from prismd.daemon.recording.bundle import refer
 

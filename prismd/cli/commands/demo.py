@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from prismd.cli.options import option
+
 
 def command(
     rig: Annotated[
@@ -10,11 +12,9 @@ def command(
         typer.Argument(help="pushbroom, spectropolarimetric, polarisation-camera or dual-band."),
     ] = "pushbroom",
     duration: Annotated[
-        float, typer.Option(metavar="SECONDS", min=1, help="How long to run; Ctrl-C ends it early.")
+        float, option("SECONDS", "How long to run; Ctrl-C ends it early.", min=1)
     ] = 20,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to leave the picture.")] = Path(
-        "out/demo.png"
-    ),
+    out: Annotated[Path, option("FILE", "Where to leave the picture.")] = Path("out/demo.png"),
 ) -> None:
     """Run the daemon on a simulated rig, print what it publishes, and leave a picture.
 

@@ -1,7 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from prismd.cli.options import (
     FalseAlarmRate,
@@ -11,61 +9,52 @@ from prismd.cli.options import (
     Saturation,
     Source,
     Targets,
+    argument,
     given,
+    option,
 )
 from prismd.errors import InputError
 
 
-def _option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, **limits)
-
-
 def command(
     inputs: Annotated[
-        list[Path],
-        typer.Argument(metavar="INPUT...", help="ENVI or GeoTIFF cubes, images, or folders."),
+        list[Path], argument("INPUT...", "ENVI or GeoTIFF cubes, images, or folders.")
     ],
-    out: Annotated[Path, _option("DIR", "Write results here.")],
+    out: Annotated[Path, option("DIR", "Write results here.")],
     targets: Targets = None,
     reject: Reject = None,
     method: Method = None,
     model: Model = None,
     false_alarm_rate: FalseAlarmRate = None,
     review: Annotated[
-        int | None, _option("N", "How many places under the threshold to list.", min=0, max=100_000)
+        int | None, option("N", "How many places under the threshold to list.", min=0, max=100_000)
     ] = None,
-    config: Annotated[
-        Path | None, _option("FILE", "Use this rig's stages, in their order.")
-    ] = None,
+    config: Annotated[Path | None, option("FILE", "Use this rig's stages, in their order.")] = None,
     source: Source = None,
-    dark: Annotated[Path | None, _option("CUBE", "The dark reference.")] = None,
-    white: Annotated[Path | None, _option("CUBE", "The white reference.")] = None,
+    dark: Annotated[Path | None, option("CUBE", "The dark reference.")] = None,
+    white: Annotated[Path | None, option("CUBE", "The white reference.")] = None,
     saturation: Saturation = None,
     nav: Annotated[
-        Path | None, _option("LOG", "The navigation log, if not beside the cubes.")
+        Path | None, option("LOG", "The navigation log, if not beside the cubes.")
     ] = None,
-    fov: Annotated[float | None, _option("DEGREES", "The lens's full angle across a line.")] = None,
-    ground: Annotated[float | None, _option("METRES", "The elevation of flat ground.")] = None,
-    dem: Annotated[Path | None, _option("FILE.tif", "The ground's elevation model.")] = None,
+    fov: Annotated[float | None, option("DEGREES", "The lens's full angle across a line.")] = None,
+    ground: Annotated[float | None, option("METRES", "The elevation of flat ground.")] = None,
+    dem: Annotated[Path | None, option("FILE.tif", "The ground's elevation model.")] = None,
     area: Annotated[
-        Path | None, _option("FILE.geojson", "The ground that the survey was meant to cover.")
+        Path | None, option("FILE.geojson", "The ground that the survey was meant to cover.")
     ] = None,
-    scheduler: Annotated[str | None, _option("ADDRESS", "Run on this Dask cluster.")] = None,
-    confidence: Annotated[
-        float | None, _option("SCORE", "YOLO: the least score to report.")
-    ] = None,
-    planes: Annotated[
-        str | None, _option("A,B,C", "YOLO: the planes that the model takes.")
-    ] = None,
-    bits: Annotated[int | None, _option("N", "YOLO: the depth of the images' values.")] = None,
-    tile_px: Annotated[int | None, _option("N", "YOLO: search large images in tiles.")] = None,
+    scheduler: Annotated[str | None, option("ADDRESS", "Run on this Dask cluster.")] = None,
+    confidence: Annotated[float | None, option("SCORE", "YOLO: the least score to report.")] = None,
+    planes: Annotated[str | None, option("A,B,C", "YOLO: the planes that the model takes.")] = None,
+    bits: Annotated[int | None, option("N", "YOLO: the depth of the images' values.")] = None,
+    tile_px: Annotated[int | None, option("N", "YOLO: search large images in tiles.")] = None,
     size_px: Annotated[
-        int | None, _option("N", "YOLO: the input's size, if the model has none.")
+        int | None, option("N", "YOLO: the input's size, if the model has none.")
     ] = None,
     layout: Annotated[
-        str | None, _option("NAME", "YOLO: the output's layout, if ambiguous.")
+        str | None, option("NAME", "YOLO: the output's layout, if ambiguous.")
     ] = None,
-    provider: Annotated[str | None, _option("NAME", "YOLO: auto, cpu, cuda or tensorrt.")] = None,
+    provider: Annotated[str | None, option("NAME", "YOLO: auto, cpu, cuda or tensorrt.")] = None,
 ) -> None:
     """Find targets or anomalies in whole files, and write ranked candidates and a report.
 

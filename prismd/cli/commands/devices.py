@@ -1,19 +1,18 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from prismd.cli.options import option
 from prismd.errors import InputError
 
 
 def command(
     producer: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="FILE.cti",
+        option(
+            "FILE.cti",
+            "A GenTL producer; repeat for several. By default, those in GENICAM_GENTL64_PATH.",
             exists=True,
             dir_okay=False,
-            help="A GenTL producer; repeat for several. By default, those in GENICAM_GENTL64_PATH.",
         ),
     ] = None,
 ) -> None:

@@ -5,62 +5,61 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prismd.cli.options import FalseAlarmRate, Reject, Saturation, Split, Targets, given
+from prismd.cli.options import (
+    FalseAlarmRate,
+    Reject,
+    Saturation,
+    Split,
+    Targets,
+    argument,
+    given,
+    option,
+)
 from prismd.errors import InputError
+from prismd.messages import Region
 
 if TYPE_CHECKING:
     from prismd.formats.cube import Cube
 
-Box = tuple[int, int, int, int]
 Mask = Annotated[
     Path | None,
-    typer.Option(
+    option(
+        "FILE",
+        "The cube's targets: white or non-zero on black. Mid-grey pixels don't count.",
         "--mask",
         "--truth",
-        metavar="FILE",
-        help="The cube's targets: white or non-zero on black. Mid-grey pixels don't count.",
     ),
 ]
 
 
 def command(
-    data: Annotated[
-        Path,
-        typer.Argument(metavar="INPUT", help="A cube, or a YOLO data set's folder or YAML file."),
-    ],
+    data: Annotated[Path, argument("INPUT", "A cube, or a YOLO data set's folder or YAML file.")],
     mask: Mask = None,
     targets: Targets = None,
     methods: Annotated[
         list[str] | None,
-        typer.Option(
+        option(
+            "NAME",
+            "A method to compare; repeat for several. By default, all that apply.",
             "--method",
-            metavar="NAME",
-            help="A method to compare; repeat for several. By default, all that apply.",
         ),
     ] = None,
     model: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.onnx", help="Spectral-NN for a cube, or YOLO for a data set."),
+        Path | None, option("FILE.onnx", "Spectral-NN for a cube, or YOLO for a data set.")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the figures and plots here.")
-    ] = None,
+    out: Annotated[Path | None, option("DIR", "Write the figures and plots here.")] = None,
     region: Annotated[
-        Box | None,
-        typer.Option(metavar="X0 Y0 X1 Y1", help="Count only this part of the cube."),
+        Region | None, option("X0 Y0 X1 Y1", "Count only this part of the cube.")
     ] = None,
     margin: Annotated[
-        int,
-        typer.Option(
-            metavar="PIXELS", min=0, max=100, help="Don't count the ground this near a target."
-        ),
+        int, option("PIXELS", "Don't count the ground this near a target.", min=0, max=100)
     ] = 0,
     split: Annotated[Split, typer.Option(help="The part of a data set to use.")] = "val",
     planes: Annotated[
-        str | None, typer.Option(metavar="A,B", help="A YOLO model's channels, if it names none.")
+        str | None, option("A,B", "A YOLO model's channels, if it names none.")
     ] = None,
     tile_px: Annotated[
-        int | None, typer.Option(metavar="N", help="Also search a data set in tiles of this side.")
+        int | None, option("N", "Also search a data set in tiles of this side.")
     ] = None,
     reject: Reject = None,
     false_alarm_rate: FalseAlarmRate = None,
@@ -117,7 +116,7 @@ def command(
         plots.roc(outcomes, cube.name, out / "roc.png")
 
 
-def _unseen(model: Path, cube: "Cube") -> Box | None:
+def _unseen(model: Path, cube: "Cube") -> Region | None:
     """Where the model learnt from this cube's mask, the part that it never saw."""
     from prismd.pipeline.spectral.methods.spectral_nn import SpectralNN, fingerprint
 

@@ -3,12 +3,12 @@ from typing import Annotated, Literal
 
 import typer
 
+from prismd.cli.options import argument, option
+
 
 def command(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="RECORDING...", help="Its file, parts or folder.")
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    paths: Annotated[list[Path], argument("RECORDING...", "Its file, parts or folder.")],
+    out: Annotated[Path, option("DIR", "A new or empty folder.")],
     form: Annotated[
         Literal["envi", "tiff"] | None,
         typer.Option("--format", help="By default ENVI for lines, and TIFF for images."),

@@ -3,14 +3,14 @@ from typing import Annotated
 
 import typer
 
+from prismd.cli.options import option
 from prismd.errors import InputError, explain
 
 
 def command(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...")],
     csv: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Also save one spectrum here, as it is read."),
+        Path | None, option("FILE", "Also save one spectrum here, as it is read.")
     ] = None,
 ) -> None:
     """Describe cubes, spectra, spectral libraries, navigation logs and recordings.

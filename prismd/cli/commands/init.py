@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from prismd.cli.options import option
 from prismd.cli.shipped import FOLDER, copy_config, shipped_config
 
 RIGS = ", ".join(sorted(path.stem for path in FOLDER.glob("*.toml")))
@@ -10,9 +11,7 @@ RIGS = ", ".join(sorted(path.stem for path in FOLDER.glob("*.toml")))
 
 def command(
     rig: Annotated[str, typer.Argument(help=f"One of {RIGS}.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The config to write.")] = Path(
-        "rig.toml"
-    ),
+    out: Annotated[Path, option("FILE", "The config to write.")] = Path("rig.toml"),
 ) -> None:
     """Write a commented config for a rig, with the files that it needs.
 

@@ -1,13 +1,13 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from prismd.cli.options import argument, option
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the keys go.")],
+    folder: Annotated[Path, argument("DIR", "Where the keys go.")],
     station: Annotated[
-        str, typer.Option(metavar="NAME", help="Run it again with a new name for each station.")
+        str, option("NAME", "Run it again with a new name for each station.")
     ] = "station",
 ) -> None:
     """Make the keys with which a ground station reaches a rig.

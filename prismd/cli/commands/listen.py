@@ -3,17 +3,13 @@ from typing import Annotated
 
 import typer
 
-from prismd.cli.options import Keys
+from prismd.cli.options import Keys, option
 
 
 def command(
     endpoint: Annotated[str | None, typer.Argument(help="By default, the local daemon.")] = None,
-    count: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Stop after this many.")
-    ] = None,
-    since: Annotated[
-        int | None, typer.Option(metavar="SEQ", min=0, help="Start from this logged detection.")
-    ] = None,
+    count: Annotated[int | None, option("N", "Stop after this many.", min=0)] = None,
+    since: Annotated[int | None, option("SEQ", "Start from this logged detection.", min=0)] = None,
     keys: Keys = None,
 ) -> None:
     """Print detections, one JSON object a line. Gaps go to standard error.

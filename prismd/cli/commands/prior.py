@@ -1,26 +1,21 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
-from prismd.cli.options import Dark, White, WhiteReflectance
+from prismd.cli.options import Dark, White, WhiteReflectance, argument, option
 from prismd.errors import InputError
+from prismd.messages import Region
 
 
 def command(
     capture: Annotated[
-        Path,
-        Argument(
-            metavar="CAPTURE.mcap", help="A recording of a sample, with wavelengths and angles."
-        ),
+        Path, argument("CAPTURE.mcap", "A recording of a sample, with wavelengths and angles.")
     ],
-    out: Annotated[Path, Option(metavar="FILE.csv", help="The prior; its name labels detections.")],
+    out: Annotated[Path, option("FILE.csv", "The prior; its name labels detections.")],
     white: White = None,
     dark: Dark = None,
     white_reflectance: WhiteReflectance = 1.0,
     box: Annotated[
-        tuple[int, int, int, int] | None,
-        Option(metavar="X0 Y0 X1 Y1", help="The sample's pixels; by default the middle half."),
+        Region | None, option("X0 Y0 X1 Y1", "The sample's pixels; by default the middle half.")
     ] = None,
 ) -> None:
     """Measure a material's spectrum and polarisation, for `bands` and the materials stage.

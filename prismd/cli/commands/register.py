@@ -2,19 +2,16 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
+from prismd.cli.options import argument, option
 from prismd.errors import InputError
 
 
 def command(
-    reference: Annotated[Path, Argument(metavar="REFERENCE", help="The image that stays.")],
-    moving: Annotated[Path, Argument(metavar="MOVING", help="The image to align with it.")],
-    out: Annotated[
-        Path | None, Option(metavar="FILE.tif", help="Write the aligned image, as float32.")
-    ] = None,
+    reference: Annotated[Path, argument("REFERENCE", "The image that stays.")],
+    moving: Annotated[Path, argument("MOVING", "The image to align with it.")],
+    out: Annotated[Path | None, option("FILE.tif", "Write the aligned image, as float32.")] = None,
     max_shift_px: Annotated[
-        float | None, Option(metavar="PIXELS", help="The largest shift to look for.")
+        float | None, option("PIXELS", "The largest shift to look for.")
     ] = None,
 ) -> None:
     """Measure how far the content of one image has moved from another's.

@@ -14,21 +14,18 @@ from prismd.cli.options import (
     Saturation,
     Source,
     Targets,
+    argument,
     given,
+    option,
 )
 from prismd.errors import InputError
 
 
 def command(
     paths: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="INPUT...", help="An ENVI cube, or a recording: its file, parts or folder."
-        ),
+        list[Path], argument("INPUT...", "An ENVI cube, or a recording: its file, parts or folder.")
     ],
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Use this rig's stages.")
-    ] = None,
+    config: Annotated[Path | None, option("FILE", "Use this rig's stages.")] = None,
     source: Source = None,
     targets: Targets = None,
     reject: Reject = None,
@@ -36,26 +33,16 @@ def command(
     model: Model = None,
     false_alarm_rate: FalseAlarmRate = None,
     saturation: Saturation = None,
-    speed: Annotated[
-        str, typer.Option(metavar="max|FACTOR", help="A factor on the sensor's rate.")
-    ] = "1",
+    speed: Annotated[str, option("max|FACTOR", "A factor on the sensor's rate.")] = "1",
     as_live: Annotated[
         bool, typer.Option("--as-live", help="Leave out the frames that the live run dropped.")
     ] = False,
-    publish: Annotated[
-        str | None, typer.Option(metavar="ENDPOINT", help="Publish detections here.")
-    ] = None,
-    wait_for: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Start once N subscribers have joined.")
-    ] = 0,
-    record: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Record to this new file.")
-    ] = None,
+    publish: Annotated[str | None, option("ENDPOINT", "Publish detections here.")] = None,
+    wait_for: Annotated[int, option("N", "Start once N subscribers have joined.", min=0)] = 0,
+    record: Annotated[Path | None, option("FILE", "Record to this new file.")] = None,
     view: Annotated[bool, typer.Option("--view", help="Serve the live view.")] = False,
-    view_port: Annotated[
-        int | None, typer.Option(metavar="PORT", help="Serve the live view on this port.")
-    ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write results here.")] = None,
+    view_port: Annotated[int | None, option("PORT", "Serve the live view on this port.")] = None,
+    out: Annotated[Path | None, option("DIR", "Write results here.")] = None,
 ) -> None:
     """Stream a recording or a cube through the daemon. No device is opened.
 
@@ -105,7 +92,7 @@ def command(
         }
         rig = validated(Rig, tables | given(record=rig and rig.record))
         sinks: list[Sink] = [tally, stack.enter_context(closing(ProgressBar(plan.frames)))]
-        if results := out and stack.enter_context(closing(replay.Results(out, plan))):
+        if results := out and stack.enter_context(closing(replay.ResultFolders(out, plan))):
             sinks.append(results)
         elif not publish:
             sinks.append(Printer())

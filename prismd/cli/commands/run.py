@@ -1,20 +1,16 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from prismd.cli.options import Config
+from prismd.cli.options import Config, option
 
 
 def command(
     config: Config,
     duration: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", min=0, help="Stop this long after the drivers start."),
+        float | None, option("SECONDS", "Stop this long after the drivers start.", min=0)
     ] = None,
     record: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR|FILE.mcap", help="Record to this folder, or to one new file."),
+        Path | None, option("DIR|FILE.mcap", "Record to this folder, or to one new file.")
     ] = None,
 ) -> None:
     """Run a rig until it is stopped.

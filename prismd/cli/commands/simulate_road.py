@@ -1,19 +1,17 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-
-def _count(text: str) -> object:
-    return typer.Option(metavar="N", min=0, max=1_000_000, help=text)
+from prismd.cli.options import argument, option
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    train: Annotated[int, _count("Images in clear weather, to learn from.")] = 2000,
-    val: Annotated[int, _count("Other images in clear weather.")] = 300,
-    test: Annotated[int, _count("Images in fog.")] = 500,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Chooses the roads.")] = 0,
+    folder: Annotated[Path, argument("DIR", "A new or empty folder.")],
+    train: Annotated[
+        int, option("N", "Images in clear weather, to learn from.", min=0, max=1_000_000)
+    ] = 2000,
+    val: Annotated[int, option("N", "Other images in clear weather.", min=0, max=1_000_000)] = 300,
+    test: Annotated[int, option("N", "Images in fog.", min=0, max=1_000_000)] = 500,
+    seed: Annotated[int, option("N", "Chooses the roads.", min=0)] = 0,
 ) -> None:
     """Write labelled polarisation mosaics of simulated roads, as a YOLO data set.
 

@@ -1,18 +1,15 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from prismd.cli.options import given
-from prismd.errors import InputError
+from prismd.cli.options import argument, given, option
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    passes: Annotated[int | None, typer.Option(metavar="N", help="How many flight lines.")] = None,
-    lines: Annotated[int | None, typer.Option(metavar="N", help="The length of each.")] = None,
-    objects: Annotated[int | None, typer.Option(metavar="N", help="How many to hide.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Another field.")] = None,
+    folder: Annotated[Path, argument("DIR", "A new or empty folder.")],
+    passes: Annotated[int | None, option("N", "How many flight lines.")] = None,
+    lines: Annotated[int | None, option("N", "The length of each.")] = None,
+    objects: Annotated[int | None, option("N", "How many to hide.")] = None,
+    seed: Annotated[int | None, option("N", "Another field.")] = None,
 ) -> None:
     """Write a simulated survey in raw counts, with its logs, config and truth, to practise on.
 
@@ -22,7 +19,5 @@ def command(
     from prismd.sim.survey import SimSurvey, write_survey
 
     settings = validated(SimSurvey, given(passes=passes, lines=lines, objects=objects, seed=seed))
-    if folder.exists() and any(folder.iterdir()):
-        raise InputError(f"{folder} is not empty; name a new folder")
     write_survey(folder, settings)
     print(f"Next: prismd detect {folder} --config {folder / 'survey.toml'} --out results")

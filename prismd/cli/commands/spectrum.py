@@ -5,27 +5,24 @@ from typing import Annotated
 
 import typer
 
-from prismd.cli.options import Saturation
+from prismd.cli.options import Saturation, argument, option
 from prismd.errors import InputError
 
 
 def command(
-    path: Annotated[Path, typer.Argument(metavar="CUBE", help="An ENVI or GeoTIFF cube.")],
+    path: Annotated[Path, argument("CUBE", "An ENVI or GeoTIFF cube.")],
     pixels: Annotated[
-        list[str] | None,
-        typer.Option("--pixel", metavar="X,Y", help="A sample and line, from 0; repeat for more."),
+        list[str] | None, option("X,Y", "A sample and line, from 0; repeat for more.", "--pixel")
     ] = None,
     boxes: Annotated[
         list[str] | None,
-        typer.Option(
+        option(
+            "X0,Y0,X1,Y1",
+            "A region up to but without X1 and Y1, as in a detection; repeat for more.",
             "--box",
-            metavar="X0,Y0,X1,Y1",
-            help="A region up to but without X1 and Y1, as in a detection; repeat for more.",
         ),
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Write here instead of printing.")
-    ] = None,
+    out: Annotated[Path | None, option("FILE.csv", "Write here instead of printing.")] = None,
     saturation: Saturation = None,
 ) -> None:
     """Take the mean spectrum of pixels or regions, for --target or --reject.

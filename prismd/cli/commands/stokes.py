@@ -2,8 +2,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
+from prismd.cli.options import argument, option
 from prismd.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,51 +17,41 @@ NAMED_SETS = ([0, 45, 90, 135], [0, 45, 90], [0, 60, 120])
 
 def command(
     inputs: Annotated[
-        list[Path],
-        Argument(metavar="IMAGE...", help="A raw mosaic, or an image for each angle."),
+        list[Path], argument("IMAGE...", "A raw mosaic, or an image for each angle.")
     ],
-    out: Annotated[Path, Option(metavar="DIR", help="Write TIFFs and pictures here.")],
+    out: Annotated[Path, option("DIR", "Write TIFFs and pictures here.")],
     angles: Annotated[
         str | None,
-        Option(
-            metavar="DEG,...",
-            help="Each image's angle, if its name doesn't end in it; or a mosaic's cell, row by "
+        option(
+            "DEG,...",
+            "Each image's angle, if its name doesn't end in it; or a mosaic's cell, row by "
             "row (90,45,135,0 by default).",
         ),
     ] = None,
     each: Annotated[
         bool, Option("--each", help="Every image is a mosaic; give each a folder.")
     ] = False,
-    method: Annotated[str, Option(metavar="NAME", help="adaptive, bilinear or half.")] = "adaptive",
-    bayer: Annotated[
-        str | None, Option(metavar="RGGB", help="The pattern of a colour mosaic.")
-    ] = None,
+    method: Annotated[str, option("NAME", "adaptive, bilinear or half.")] = "adaptive",
+    bayer: Annotated[str | None, option("RGGB", "The pattern of a colour mosaic.")] = None,
     offset: Annotated[
-        tuple[int, int],
-        Option(metavar="X Y", help="Where a cropped mosaic starts on the sensor."),
+        tuple[int, int], option("X Y", "Where a cropped mosaic starts on the sensor.")
     ] = (0, 0),
-    flip: Annotated[str, Option(metavar="x|y|xy", help="How a mosaic was mirrored.")] = "",
-    dark: Annotated[
-        str, Option(metavar="LEVEL|IMAGE", help="The black level, or a dark frame.")
-    ] = "0",
-    flat: Annotated[Path | None, Option(metavar="IMAGE", help="A flat field.")] = None,
+    flip: Annotated[str, option("x|y|xy", "How a mosaic was mirrored.")] = "",
+    dark: Annotated[str, option("LEVEL|IMAGE", "The black level, or a dark frame.")] = "0",
+    flat: Annotated[Path | None, option("IMAGE", "A flat field.")] = None,
     matrix: Annotated[
-        Path | None, Option(metavar="TABLE", help="Rows of angle and response to S0, S1, S2.")
+        Path | None, option("TABLE", "Rows of angle and response to S0, S1, S2.")
     ] = None,
-    saturation: Annotated[
-        float | None, Option(metavar="VALUE", help="Where the sensor clips.")
-    ] = None,
-    min_level: Annotated[
-        float | None, Option(metavar="VALUE", help="The least level that has a DoLP.")
-    ] = None,
+    saturation: Annotated[float | None, option("VALUE", "Where the sensor clips.")] = None,
+    min_level: Annotated[float | None, option("VALUE", "The least level that has a DoLP.")] = None,
 ) -> None:
     """Compute Stokes parameters, DoLP and AoLP, as float TIFFs and as pictures.
 
     Example: prismd stokes mosaic.png --out results
     """
     from prismd.formats.images import read_raw
+    from prismd.pipeline.polarimetry.analysers import read_matrix
     from prismd.pipeline.polarimetry.stokes import stokes
-    from prismd.pipeline.polarimetry.tables import read_matrix
 
     if {path.resolve().with_suffix("") for path in inputs} & {out.resolve() / p for p in PLANES}:
         raise InputError(f"the results would overwrite an input in {out}; choose another folder")

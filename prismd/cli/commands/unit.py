@@ -2,16 +2,12 @@ import getpass
 import os
 from typing import Annotated
 
-import typer
-
-from prismd.cli.options import Config
+from prismd.cli.options import Config, option
 
 
 def command(
     config: Config,
-    user: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who runs the daemon; by default, you.")
-    ] = None,
+    user: Annotated[str | None, option("NAME", "Who runs the daemon; by default, you.")] = None,
 ) -> None:
     """Print a hardened systemd unit that runs this config with this install.
 

@@ -54,12 +54,11 @@ def read_examples(
 ) -> list[Example]:
     scenes, places = [], [block_and_range(image) for image in images]
     pairs = in_parallel(lambda image: read_pair(dataset, image), images)
-    with progress("reading", len(images), "pair") as bar:
-        for place, (planes, truth) in zip(places, pairs, strict=True):
-            found = find(planes)
-            features = measure(planes, truth[:, :4]), measure(planes, found.boxes)
-            scenes.append(Example(*place, truth, features[0], found, features[1]))
-            bar.update()
+    read = progress("reading", len(images), "pair", pairs)
+    for place, (planes, truth) in zip(places, read, strict=True):
+        found = find(planes)
+        features = measure(planes, truth[:, :4]), measure(planes, found.boxes)
+        scenes.append(Example(*place, truth, features[0], found, features[1]))
     return scenes
 
 

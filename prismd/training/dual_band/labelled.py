@@ -5,27 +5,20 @@ moved. Red is 808 nm, and green and blue are 905 nm: a symmetric return looks gr
 """
 
 import re
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import yaml
 
 from prismd.errors import InputError
-from prismd.formats.yolo_dataset import Dataset, label_file
+from prismd.formats.yolo_dataset import Dataset
 from prismd.messages import Array
 from prismd.pipeline.dual_band.pairing import PLANES
 from prismd.render.colours import save
 
+PAIR_FILES = {"planes": [*PLANES, "blue"], "bits": 16}
+"""What `data.yaml` says of them."""
 _NAME = re.compile(r"(.+)_(\d{1,6}(?:\.\d+)?)m_\d+", re.ASCII | re.IGNORECASE)
-
-
-class Labelled(NamedTuple):
-    planes: Array
-    truth: Array
-    """A row for each object: x0, y0, x1, y1 in pixels, and its class."""
 
 
 def pair_file(folder: Path, split: str, block: str, range_m: float, number: int) -> Path:
@@ -44,31 +37,8 @@ def write_pair(image: Path, planes: Array) -> None:
     save(image, np.dstack([planes[1], planes[1], planes[0]]))
 
 
-def write_labels(image: Path, shape: tuple[int, ...], truth: Iterable[Sequence[float]]) -> None:
-    lines = []
-    for *box, label in truth:
-        low, high = np.clip(np.reshape(box, (2, 2)) / shape[:-3:-1], 0, 1)
-        numbers = " ".join(f"{value:.6f}" for value in (*(low + high) / 2, *(high - low)))
-        lines.append(f"{label:.0f} {numbers}\n")
-    label_file(image).parent.mkdir(parents=True, exist_ok=True)
-    label_file(image).write_text("".join(lines))
-
-
-def write_description(
-    folder: Path, names: Sequence[str], cat_eye: Sequence[str], splits: Iterable[str], about: str
-) -> None:
-    description = {
-        "description": about,
-        **{split: f"images/{split}" for split in splits},
-        "names": list(names),
-        "cat_eye": list(cat_eye),
-        "planes": [*PLANES, "blue"],
-        "bits": 16,
-    }
-    (folder / "data.yaml").write_text(yaml.safe_dump(description, sort_keys=False), "utf-8")
-
-
-def read_pair(dataset: Dataset, image: Path) -> Labelled:
+def read_pair(dataset: Dataset, image: Path) -> tuple[Array, Array]:
+    """The planes, and a row for each object: x0, y0, x1, y1 in pixels, and its class."""
     data, sensor = dataset.read(image)
     if sensor.planes[:2] != PLANES or data.dtype not in (np.uint8, np.uint16):
         raise InputError(
@@ -76,7 +46,7 @@ def read_pair(dataset: Dataset, image: Path) -> Labelled:
             f"{', '.join(PLANES)}"
         )
     rows, columns = data.shape[1:]
-    return Labelled(data[:2], dataset.labels(image) * (columns, rows, columns, rows, 1))
+    return data[:2], dataset.labels(image) * (columns, rows, columns, rows, 1)
 
 
 class _Optics(msgspec.Struct):

@@ -110,18 +110,18 @@ def _search_all(
     seconds /= math.ceil(len(jobs) / THREADS)
     is_cat_eye = card.is_cat_eye()
     searches = (delayed(search)(fit, is_cat_eye, families, seconds) for _, fit, _ in jobs)
-    with progress("searching", len(jobs), "search") as bar:
-        results = Parallel(THREADS, return_as="generator")(searches)
-        for (each, _, test), fitted in zip(jobs, results, strict=True):
-            if fitted and test:
-                presets = fitted.probabilities(test.features, len(card.labels))
-                named = best_preset(presets, is_cat_eye).argmax(axis=1)
-                np.add.at(each.confusion, (test.classes, named), 1)
-            elif fitted:
-                features = tuple(FEATURES[column] for column in fitted.columns)
-                each.fitted = fitted
-                each.card = replace(each.card, family=fitted.settings["family"], features=features)
-            bar.update()
+    results = progress(
+        "searching", len(jobs), "search", Parallel(THREADS, return_as="generator")(searches)
+    )
+    for (each, _, test), fitted in zip(jobs, results, strict=True):
+        if fitted and test:
+            presets = fitted.probabilities(test.features, len(card.labels))
+            named = best_preset(presets, is_cat_eye).argmax(axis=1)
+            np.add.at(each.confusion, (test.classes, named), 1)
+        elif fitted:
+            features = tuple(FEATURES[column] for column in fitted.columns)
+            each.fitted = fitted
+            each.card = replace(each.card, family=fitted.settings["family"], features=features)
     if not any(each.fitted for each in outcomes):
         raise InputError("no model could be fitted; each class needs examples in several blocks")
 

@@ -4,11 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from prismd.evaluation.metrics import Truth
-from prismd.messages import Array
+from prismd.messages import Array, Region
 from prismd.pipeline.spectral.methods.clusters import Cluster
-
-Box = tuple[int, int, int, int]
-"""(x0, y0, x1, y1)."""
 
 GUARD = 2
 """No object lies within so many pixels of the cut between training and test ground."""
@@ -23,14 +20,14 @@ TARGET_BEND, DECOY_BEND = 0.05, 0.25
 """How much a spectrum is smoothly bent, to stand for itself or for another material."""
 
 
-def held_out(truth: Truth, share: float) -> Box | None:
+def held_out(truth: Truth, share: float) -> Region | None:
     """One side of a straight cut, with as near `share` of the objects and ground as can be.
 
     None if every cut would cross an object, or leave a side without objects or ground.
     """
     boxes = ndimage.find_objects(truth.objects)
     lines, samples = truth.target.shape
-    choices: list[tuple[float, Box]] = []
+    choices: list[tuple[float, Region]] = []
     for axis, size in (1, samples), (0, lines):
         cuts, blocked = np.arange(size), np.zeros(size, bool)
         for box in boxes:

@@ -45,10 +45,9 @@ def train(examples: Examples, epochs: int, seed: int) -> Perceptron:
     inputs = torch.tensor(rows - examples.centre)
     loss = nn.BCEWithLogitsLoss(pos_weight=torch.tensor((len(inputs) - targets) / targets))
     optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
-    with progress("training", epochs * STEPS_AN_EPOCH, "step") as bar:
-        for batch in torch.randint(len(inputs), (epochs * STEPS_AN_EPOCH, BATCH)):
-            optimiser.zero_grad()
-            loss(network.layers(inputs[batch]), (batch < targets).float()).backward()
-            optimiser.step()
-            bar.update()
+    batches = torch.randint(len(inputs), (epochs * STEPS_AN_EPOCH, BATCH))
+    for batch in progress("training", len(batches), "step", batches):
+        optimiser.zero_grad()
+        loss(network.layers(inputs[batch]), (batch < targets).float()).backward()
+        optimiser.step()
     return network.requires_grad_(False)

@@ -10,7 +10,7 @@ from prismd.errors import InputError
 from prismd.evaluation.metrics import Curve, Truth
 from prismd.formats.cube import Cube
 from prismd.formats.spectrum import Spectrum
-from prismd.messages import Array
+from prismd.messages import Array, Region
 from prismd.pipeline.compute.workers import single_threaded_blas
 from prismd.pipeline.onnx_model import save_model
 from prismd.pipeline.spectral.detect import detect
@@ -24,7 +24,7 @@ from prismd.pipeline.spectral.methods.spectral_nn import (
 from prismd.pipeline.spectral.methods.tail import TailModel
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.targets import Targets
-from prismd.training.spectral_nn.examples import Box, Examples, held_out
+from prismd.training.spectral_nn.examples import Examples, held_out
 from prismd.training.spectral_nn.network import train
 from prismd.training.tracing import traced
 
@@ -37,7 +37,7 @@ LEAST_GROUND = 100
 class Trained:
     target_pixels: int
     ground_pixels: int
-    test_box: Box | None = None
+    test_box: Region | None = None
     """The ground that was held out, as (x0, y0, x1, y1)."""
     average_precision: float | None = None
     ace_average_precision: float | None = None

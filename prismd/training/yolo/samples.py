@@ -75,11 +75,9 @@ class Samples:
         self._dataset, self._images = dataset, images
         self._kept: list[Sample] = []
         room = CACHE_BYTES
-        with progress("reading", len(images), "image") as bar:
-            for sample in map(self._load, images):
-                room -= sample.planes.nbytes
-                self._kept += [sample] if room > 0 else []
-                bar.update()
+        for sample in progress("reading", len(images), "image", map(self._load, images)):
+            room -= sample.planes.nbytes
+            self._kept += [sample] if room > 0 else []
 
     def __len__(self) -> int:
         return len(self._images)

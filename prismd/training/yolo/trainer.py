@@ -50,9 +50,8 @@ def train(
             if resume
             else f"{checkpoint}: an unfinished run is here; add --resume, or delete the file"
         )
-    out.parent.mkdir(parents=True, exist_ok=True)
     with _device(recipe.device) as device:
-        run = _Run(dataset, recipe, start, device)
+        run = _TrainingRun(dataset, recipe, start, device)
         if resume:
             run.learner.restore(checkpoint, run.identity)
         saved = validated = time.monotonic()
@@ -71,7 +70,7 @@ def train(
     return evaluate(out, dataset, run.val) if run.val else None
 
 
-class _Run:
+class _TrainingRun:
     def __init__(self, dataset: Dataset, recipe: Recipe, start: Path | None, device: torch.device):
         self.rank, self._world = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
         self._dataset, self._recipe, self._device = dataset, recipe, device

@@ -16,8 +16,8 @@ from prismd.pipeline.materials.find import MaterialOptions
 from prismd.pipeline.materials.priors import Prior, read_prior, write_prior
 from prismd.pipeline.materials.spdb_ecem import SpdbEcem, SpdbOptions, t_otsu
 from prismd.pipeline.materials.stage import MaterialsStage
+from prismd.pipeline.polarimetry.analysers import read_matrix
 from prismd.pipeline.polarimetry.stage import StokesSettings, StokesStage
-from prismd.pipeline.polarimetry.tables import read_matrix
 from prismd.sim.camouflage import TARGETS, laboratory
 from prismd.sim.grassland import Grassland
 from tests.pipeline.materials import reference

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 
 from prismd.errors import InputError
 from prismd.messages import Frame, Optics, Sensor
+from prismd.pipeline.polarimetry.analysers import read_matrix
 from prismd.pipeline.polarimetry.stage import StokesSettings
-from prismd.pipeline.polarimetry.tables import read_matrix
 
 MOSAIC = Sensor(layout="mosaic", units="counts", saturation=4095, black_level=100)
 

@@ -1,13 +1,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from prismd.cli.options import option
 
 
 def command(
-    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    out: Annotated[Path, option("DIR", "A new or empty folder.")],
     blocks: Annotated[
-        int, Option(metavar="N", min=3, max=10_000, help="Training blocks in each range bin.")
+        int, option("N", "Training blocks in each range bin.", min=3, max=10_000)
     ] = 30,
 ) -> None:
     """Write labelled, simulated pairs of ten classes in 13 range bins.
