@@ -19,7 +19,7 @@ from prismd.pipeline.stage import Chain, Results, Stage, StageSettings, WholeCub
 
 class FileChain:
     def __init__(self, settings: Sequence[StageSettings]) -> None:
-        self._settings, self.stages = settings, [each.build() for each in settings]
+        self._settings, self.stages = settings, [each.build_for_files() for each in settings]
         self.aids = [value for each in settings for _, value in each if isinstance(value, Path)]
         """The files that the settings name, which a folder of inputs may hold too."""
 

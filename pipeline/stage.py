@@ -79,6 +79,10 @@ class StageSettings(Plugin):
         """Read files, compile kernels and return the stage, or raise `InputError`."""
         raise NotImplementedError
 
+    def build_for_files(self) -> Stage:
+        """The same for `prismd detect`, where no stream waits for a compiler."""
+        return self.build()
+
 
 class Chain:
     """Stages in a row, which is itself a stage. A failure becomes a gap."""

@@ -52,10 +52,13 @@ class Spectral(StageSettings, SpectralOptions):
         """The targets and the confusers."""
         return [*map(read_spectrum, self.targets)], [*map(read_spectrum, self.reject)]
 
-    def build(self) -> "SpectralStage":
+    def build_for_files(self) -> "SpectralStage":
         spectra, rejects = self.read_spectra()
-        stage = SpectralStage(spectra, self, self.memory_lines, rejects)
-        _compile(self.for_targets(len(spectra)))
+        return SpectralStage(spectra, self, self.memory_lines, rejects)
+
+    def build(self) -> "SpectralStage":
+        stage = self.build_for_files()
+        _compile(self.for_targets(len(self.targets)))
         return stage
 
 

@@ -1,6 +1,7 @@
 """Values as colours. A picture is uint8, grey or BGR as OpenCV has it."""
 
 from base64 import b64encode
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -16,15 +17,15 @@ def _palette(colours: Array, invalid: tuple[int, int, int] = (128, 128, 128)) ->
     return np.append(invalid, np.round(colours)).astype(np.uint8).reshape(256, 1, 3)
 
 
-def _hues() -> Array:
+@cache
+def hues() -> Array:
     """A circle of even lightness and chroma in CIELAB."""
     turn = 2 * np.pi * _LEVELS + 0.5
     lab = np.dstack([np.full_like(turn, 72), 41 * np.cos(turn), 41 * np.sin(turn)])
-    return np.asarray(255 * cv2.cvtColor(lab, cv2.COLOR_Lab2BGR))
+    return _palette(255 * cv2.cvtColor(lab, cv2.COLOR_Lab2BGR))
 
 
 GREYS = _palette((255 * _LEVELS ** (1 / 2.2)).repeat(3), invalid=(255, 0, 255))
-HUES = _palette(_hues())
 VIRIDIS, INFERNO = (
     _palette(cv2.applyColorMap((255 * _LEVELS).astype(np.uint8), each))
     for each in (cv2.COLORMAP_VIRIDIS, cv2.COLORMAP_INFERNO)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from prismd.messages import Array, Frame
-from prismd.render.colours import GREYS, HUES, INFERNO, VIRIDIS, colour_mapped, percentiles
+from prismd.render.colours import GREYS, INFERNO, VIRIDIS, colour_mapped, hues, percentiles
 
 MAX_SIDE = 840
 
@@ -50,7 +50,7 @@ def stokes_panels(s0: Array, dolp: Array, aolp: Array) -> list[ImagePanel]:
     return [
         scaled("Intensity", s0, 0, percentiles(s0, 0, 99.5)[1], GREYS),
         scaled("DoLP", dolp, 0, _top(dolp), VIRIDIS),
-        scaled("AoLP", aolp * np.float32(180 / np.pi), 0, 180, HUES, "°"),
+        scaled("AoLP", aolp * np.float32(180 / np.pi), 0, 180, hues(), "°"),
     ]
 
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from prismd.cli.main import group
 from prismd.errors import InputError
 from prismd.pipeline.materials.priors import read_prior
-from prismd.render.colours import HUES, colour_mapped
+from prismd.render.colours import colour_mapped, hues
 from prismd.render.panels import faded, stokes_panels
 from prismd.sim.grassland import Grassland
 from tests.support import prismd, save_cube
@@ -47,7 +47,7 @@ def test_stokes_reads_angles_from_names_and_never_from_the_order(tmp_path):
 
 
 def test_the_colours_of_aolp_close_into_a_circle():
-    colours = colour_mapped(np.arange(181)[None], 0, 180, HUES)[0].astype(int)
+    colours = colour_mapped(np.arange(181)[None], 0, 180, hues())[0].astype(int)
     assert abs(colours[0] - colours[-1]).max() <= 1
     assert np.linalg.norm(colours[:90] - colours[90:180], axis=1).min() > 100
 
