@@ -66,6 +66,7 @@ class DaemonState:
                 found.append(f"{name}: the stages are stuck, and nothing is being examined")
             elif cause := pipeline.stats.trouble():
                 found.append(f"{name}: frames are going unexamined: {cause}")
+            found += [f"{name}: {each}" for each in pipeline.stats.problems()]
         return [each for each in found if each]
 
     def _source(self, name: str) -> dict[str, Any]:

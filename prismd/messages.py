@@ -202,7 +202,10 @@ class Idle(Event, frozen=True, kw_only=True):
 
 
 class State(Event, frozen=True, kw_only=True):
-    """A device or stage reports about itself, in plain JSON values."""
+    """A device or stage reports about itself, in plain JSON values.
+
+    A text under `problem` needs an operator, until the next state of this name is without it.
+    """
 
     name: str
     values: dict[str, Any]

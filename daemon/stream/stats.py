@@ -41,6 +41,10 @@ class SourceStats:
         ):
             self._states[result.name] = result.values
 
+    def problems(self) -> list[str]:
+        """Those that the latest state of each device and stage names."""
+        return [str(v["problem"]) for v in self._states.copy().values() if v.get("problem")]
+
     def trouble(self) -> str:
         """Why frames are going unexamined just now, if they are."""
         loss = self._last_loss

@@ -18,7 +18,7 @@ from prismd.daemon.control import client as control_client
 from prismd.daemon.control import requests
 from prismd.daemon.hosting import lease
 from prismd.errors import InputError
-from prismd.messages import Detection, Frame, Gap
+from prismd.messages import Detection, Frame, Gap, State
 from tests.daemon.rig.harness import camera, command, frames_pass, logged, running, spawned, until
 
 
@@ -185,3 +185,13 @@ def test_a_failing_output_is_a_problem_and_stops_nothing():
     with running({"cam": camera()}, sinks=[Broken()]) as daemon:
         until(lambda: len(daemon.heard.of(Detection)) > 3)
         assert daemon.problems() == ["Broken is losing results: No space left on device"]
+
+
+def test_a_state_names_a_problem_until_the_next_one_is_without_it():
+    with running({"cam": camera()}) as daemon:
+        for values, problems in ({"problem": "too hot"}, ["cam: too hot"]), ({"celsius": 20}, []):
+            daemon.router.receive("cam", State(source="cam", time_ns=0, name="fan", values=values))
+            until(
+                lambda values=values: values in daemon.status()["sources"]["cam"]["states"].values()
+            )
+            assert daemon.problems() == problems
