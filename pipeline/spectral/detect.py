@@ -1,10 +1,12 @@
 """Detection in a whole cube, against the statistics of all its valid pixels."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from numbers import Real
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,12 @@ from msgspec.structs import replace
 from prismd.errors import InputError
 from prismd.formats.cube import Cube, CubeLike, Lines, open_cube
 from prismd.formats.grid import located
+from prismd.formats.library import in_classes, member, read_targets
 from prismd.formats.spectrum import Spectrum, SpectrumLike, as_spectrum
 from prismd.messages import Array, Detection, Gap, Scores
 from prismd.pipeline.compute.workers import single_threaded_blas
-from prismd.pipeline.spectral.method import SpectralScene, fit
-from prismd.pipeline.spectral.objects import ObjectFinder
+from prismd.pipeline.spectral.method import SpectralScene, fit, light_of
+from prismd.pipeline.spectral.objects import ObjectFinder, is_doubted
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.targets import Targets
@@ -33,11 +36,16 @@ class Result:
     labels: tuple[str, ...]
     detections: list[Detection]
     gaps: list[Gap]
+    doubted: list[Detection]
+    """What passed the threshold and then failed another test, which `details["reason"]` names.
+    With a `review_rate`, these are among the detections too."""
+    light: str | None
+    """How the light was found, where the spectra depend on it."""
 
 
 def detect(
     cube: CubeLike,
-    target: SpectrumLike | Sequence[SpectrumLike] | None = None,
+    target: SpectrumLike | Sequence[SpectrumLike] | Mapping[str, Any] | None = None,
     method: str | None = None,
     reject: SpectrumLike | Sequence[SpectrumLike] | None = None,
     **options: Any,
@@ -45,8 +53,9 @@ def detect(
     """Find one or more targets in a cube, or anomalies if none is given.
 
     `cube` is a path or an array (lines, samples, bands). A target is a path, a `Spectrum` or one
-    value for each band, and so is a confuser to `reject`. `options` are those of the `spectral`
-    stage, such as `false_alarm_rate`.
+    value for each band, and so is a confuser to `reject`. A library or a folder is one class of
+    target, and so is each value of a dict by label. `options` are those of the `spectral` stage,
+    such as `false_alarm_rate`.
     """
     cube = open_cube(cube)
     settings = validated(SpectralOptions, {"method": method, **options})
@@ -65,15 +74,33 @@ def detect(
             gaps.append(message)
     if gaps:
         log.warning("%s: %d pixels were not examined", cube.name, np.isnan(score[..., 0]).sum())
-    return Result(score[..., 0] if len(labels) == 1 else score, labels, detections, gaps)
+    if (light := fitted.light) and light.caution:
+        log.warning("%s: %s", cube.name, light.caution)
+    doubted = [*filter(is_doubted, detections)]
+    kept = (each for each in detections if settings.review_rate or not is_doubted(each))
+    detections = [replace(each, seq=seq) for seq, each in enumerate(kept)]
+    planes = score[..., 0] if len(labels) == 1 else score
+    return Result(planes, labels, detections, gaps, doubted, light.summary if light else None)
 
 
 def _spectra(target: Any, name: str) -> list[Spectrum]:
     if target is None:
         return []
+    if isinstance(target, Mapping):
+        return [
+            member(each, label, each.name)
+            for label, members in target.items()
+            for each in _spectra(members, label)
+        ]
+    if isinstance(target, str | PathLike):
+        return read_targets(*in_classes([Path(target)]))
     listed = isinstance(target, list | tuple) and not (target and isinstance(target[0], Real))
     several = listed or (isinstance(target, np.ndarray) and target.ndim == 2)
-    return [as_spectrum(each, name) for each in (target if several else [target])]
+    return (
+        [s for each in target for s in _spectra(each, name)]
+        if several
+        else [as_spectrum(target, name)]
+    )
 
 
 class CubeDetector:
@@ -98,27 +125,30 @@ class CubeDetector:
                     f"{cube.name}: no background can be learnt ({error}); check the data's type, "
                     "byte order and units"
                 ) from None
-        self.labels = tuple(self._detector.labels)
+        self.labels = tuple(dict.fromkeys(self._detector.labels))
+        self.light = light_of(self._detector, self.scene)
 
     def examine(self) -> Iterator[Scores | Detection | Gap]:
         """The results from the first line to the last, in memory that doesn't grow with them."""
         cube, labels, numbers = self.cube, self.labels, count()
         samples, y = cube.data.shape[1], 0
-        objects = ObjectFinder(cube.name, labels, self.options)
+        planes, names = self._detector.labels, self.targets.names
+        objects = ObjectFinder(cube.name, planes, names, self.options, samples, cube.data.shape[0])
+        objects.light = self.light
 
         def numbered(found: list[Detection | Gap]) -> list[Detection | Gap]:
             return [replace(f, seq=next(numbers)) if isinstance(f, Detection) else f for f in found]
 
         with single_threaded_blas():
             for stretch in self._detector.scan(cube.data):
-                planes = stretch.scores.T.reshape(-1, samples, len(labels))
-                yield Scores(source=cube.name, time_ns=0, seq=y, labels=labels, data=planes)
-                yield from numbered(objects.add(y, [0] * len(planes), stretch))
-                y += len(planes)
+                scores = objects.by_class(stretch.scores).T.reshape(-1, samples, len(labels))
+                yield Scores(source=cube.name, time_ns=0, seq=y, labels=labels, data=scores)
+                yield from numbered(objects.add(y, [0] * len(scores), stretch))
+                y += len(scores)
         yield from numbered(objects.close())
 
     def significance(self, lines: Lines) -> Array:
-        """(lines, samples, labels) in sigmas, for other stored values such as planted targets.
+        """(lines, samples, planes) in sigmas, for other stored values such as planted targets.
 
         It is 0 where a pixel is no hit, and for all but the target that fits a pixel best.
         """

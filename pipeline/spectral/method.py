@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -12,12 +12,15 @@ from prismd.formats.cube import Cube, Lines
 from prismd.formats.validity import valid_pixels
 from prismd.messages import Array, Sensor
 from prismd.pipeline.spectral.bands import find_bands
+from prismd.pipeline.spectral.light import UNCALIBRATED, Light, estimate_light
 from prismd.pipeline.spectral.options import SpectralOptions, find_method
 from prismd.pipeline.spectral.pixels import Basis
 from prismd.pipeline.spectral.scored import Scored
-from prismd.pipeline.spectral.targets import Targets
+from prismd.pipeline.spectral.targets import StoredSpectra, Targets
 
 log = logging.getLogger(__name__)
+
+NO_SPECTRA = StoredSpectra(*np.zeros((4, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +32,17 @@ class SpectralScene:
     basis: Basis
     sample: Array
     """Stored values (pixels, all bands) from all over `data`, invalid ones too."""
-    targets: Array
-    rejects: Array
-    labels: tuple[str, ...]
-    """The name of each score plane, unless a model has its own."""
     options: SpectralOptions
     memory_lines: int | None = None
     """How far back a stream's background reaches; None for a whole cube."""
+    labels: tuple[str, ...] = ()
+    """The class of each score plane, unless a model has its own."""
+    light: Light | None = None
+    """Where a spectrum may need it."""
+    spectra: StoredSpectra = NO_SPECTRA
+    targets: Array = field(default_factory=lambda: NO_SPECTRA.given)
+    rejects: Array = field(default_factory=lambda: NO_SPECTRA.given)
+    """Both as they were given, or under the `light` if they can't be in the scene's units."""
 
     @classmethod
     def of(
@@ -53,7 +60,7 @@ class SpectralScene:
         basis, sample = Basis(found.bands, found.centre, sensor), found.sample
         if unused := sorted({*np.flatnonzero(targets.covered).tolist()} - {*basis.bands.tolist()}):
             log.info("leaving out the bad, clipped, dead or repeated bands %s", unused)
-        bare = cls(data, basis, sample, sample[:0], sample[:0], (), options, memory_lines)
+        bare = cls(data, basis, sample, options, memory_lines)
         return bare.with_targets(targets, options)
 
     @classmethod
@@ -63,9 +70,21 @@ class SpectralScene:
         return scene
 
     def with_targets(self, targets: Targets, options: SpectralOptions) -> "SpectralScene":
-        sought, rejects = np.split(targets.stored(self.basis), [targets.sought])
-        labels = options.labels(targets.labels)
-        return replace(self, targets=sought, rejects=rejects, labels=labels, options=options)
+        pixels, valid = self.pixels(self.sample)
+        light = self.light_on(pixels[valid]) if targets.spectra else None
+        spectra = targets.stored(self.basis, light)
+        light = light if spectra.reflective.any() else None
+        lit, _ = spectra.under(light)
+        plain = np.where(spectra.foreign[:, None], lit, spectra.given)
+        sought, rejects = np.split(plain, [targets.sought])
+        scene = replace(self, options=options, labels=options.labels(targets.labels), light=light)
+        return replace(scene, spectra=spectra, targets=sought, rejects=rejects)
+
+    def light_on(self, pixels: Array) -> Light | None:
+        """From valid (pixels, bands in use)."""
+        if not (nm := self.basis.sensor.wavelength_nm):
+            return None
+        return estimate_light(pixels, np.take(nm, self.basis.bands), self.basis.sensor)
 
     def pixels(self, stored: Array) -> tuple[Array, Array]:
         """(..., all bands) as float32 (pixels, bands in use), and which pixels are valid."""
@@ -106,6 +125,14 @@ class Retargetable(Protocol):
 
     def set_targets(self, scene: SpectralScene) -> None:
         """Go on with this scene's settings. It comes just after `flush`."""
+
+
+def light_of(detector: Detector, scene: SpectralScene) -> Light | None:
+    """The latest estimate. Detectors without one of their own take the spectra as given."""
+    light = scene.light
+    if light and not scene.spectra.foreign.any():
+        light = replace(light, heeded=False) if light.kind == UNCALIBRATED else None
+    return getattr(detector, "light", light)
 
 
 def fit(scene: SpectralScene) -> Detector:

@@ -1,19 +1,23 @@
 """From scored lines to one detection per object, and one gap per masked stretch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from math import inf, isnan
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from prismd.messages import Array, Detection, Gap
-from prismd.pipeline.spectral.options import SpectralOptions
-from prismd.pipeline.spectral.scored import Scored
+from prismd.pipeline.spectral.discoveries import STREAMING, WINDOW_LINES, Discoveries
+from prismd.pipeline.spectral.light import CALIBRATED, Light
+from prismd.pipeline.spectral.options import SpectralOptions, find_method
+from prismd.pipeline.spectral.scored import NOBODY, NOTHING, Doubts, Scored
 
 MAX_LINES = 350
 """Anything longer is reported in pieces, so that its news doesn't wait for its end."""
+MATCHES = 3
 
 
 @dataclass(eq=False)
@@ -27,9 +31,11 @@ class _Patch:
     pixels: int
     time_ns: int
     plane: int = 0
-    peak: tuple[float, int, int] = (0.0, 0, 0)
-    """Score, x and y."""
+    peak: tuple[float, int, int, tuple[int, ...]] = (0.0, 0, 0, ())
+    """Score, x, y, and the members of its class that match best there."""
     sigmas: float = 0.0
+    doubt: tuple[float, str] = (0.0, "")
+    """The greatest significance that a further test took away, and why."""
     edge: list[tuple[int, int]] = field(default_factory=list)
     """The runs of samples in its latest line."""
     heir: "_Patch | None" = None
@@ -41,7 +47,7 @@ class _Patch:
         self.pixels += other.pixels
         self.time_ns = max(self.time_ns, other.time_ns)
         self.peak = max(self.peak, other.peak)
-        self.sigmas = max(self.sigmas, other.sigmas)
+        self.sigmas, self.doubt = max(self.sigmas, other.sigmas), max(self.doubt, other.doubt)
         self.edge += other.edge
 
     @property
@@ -50,30 +56,28 @@ class _Patch:
 
 
 class _Tier:
-    """The patches that reach the latest line, of pixels more significant than `joining`.
+    """The patches that reach the latest line, of pixels more significant than `joining`."""
 
-    One is reported if its greatest significance is above `least` and not above `most`.
-    """
-
-    def __init__(self, joining: float, least: float, most: float) -> None:
-        self._joining, self._least, self._most = joining, least, most
+    def __init__(self, joining: float, with_doubted: bool) -> None:
+        self._joining, self._with_doubted = joining, with_doubted
         self.open: list[_Patch] = []
 
-    def add(self, first: int, times_ns: Sequence[int], scored: Scored) -> list[_Patch]:
-        """Take the next lines, and return what ended before the last of them."""
+    def add(self, first: int, end: int, pixels: list[_Patch]) -> list[_Patch]:
+        """Take the hits of the next lines, and return what ended before the last of them."""
         ended, following = [], first
-        for y, runs in groupby(_runs(first, times_ns, scored.above(self._joining)), lambda r: r.y0):
+        own = (p for p in pixels if p.sigmas > self._joining or (self._with_doubted and p.doubt[0]))
+        for y, runs in groupby(_runs(own), lambda r: r.y0):
             ended += self._grow([]) if y > following else []
             ended += self._grow(list(runs))
             following = y + 1
-        ended += self._grow([]) if following < first + len(times_ns) else []
+        ended += self._grow([]) if following < end else []
         return ended
 
     def close(self) -> list[_Patch]:
         return self._grow([])
 
     def _grow(self, runs: list[_Patch]) -> list[_Patch]:
-        """Join the next line's runs on, and return the patches that have ended and count."""
+        """Join the next line's runs on, and return the patches that have ended."""
         above = {(p.plane, x): p for p in self.open for run in p.edge for x in range(*run)}
         for patch in self.open:
             patch.edge = []
@@ -87,39 +91,129 @@ class _Tier:
                     touched.heir = run
         ended = [*self.open, *(run for run in runs if run.y1 - run.y0 >= MAX_LINES)]
         self.open = [run for run in runs if not run.heir and run.y1 - run.y0 < MAX_LINES]
-        return [p for p in ended if not p.heir and self._least < p.sigmas <= self._most]
+        return [p for p in ended if not p.heir]
 
 
 class ObjectFinder:
-    """Joins hits on the same target that touch, diagonally too.
+    """Joins hits on the same class of target that touch, diagonally too.
 
-    The review tier is joined apart, so that asking for it changes no detection.
+    Three tiers are joined apart, so that none changes a higher one's objects: those above the
+    threshold; those that it may adapt to, or that passed it and were doubted; and those to review.
     """
 
-    def __init__(self, source: str, labels: Sequence[str], options: SpectralOptions) -> None:
-        self.source, self.labels, self._options = source, tuple(labels), options
-        joining, review, sure = options.joining_sigmas, options.least_sigmas, options.sigmas
-        self._tiers = [_Tier(joining, sure, inf)]
-        if review < sure:
-            self._tiers.append(_Tier(min(joining, review), review, sure))
+    def __init__(
+        self,
+        source: str,
+        labels: Sequence[str],
+        names: Sequence[str],
+        options: SpectralOptions,
+        samples: int,
+        lines: int | None = None,
+    ) -> None:
+        """`labels` and `names` are of the detector's planes. A stream has no `lines`."""
+        self.source, self.labels, self._options = source, tuple(dict.fromkeys(labels)), options
+        self.light: Light | None = None
+        self._names, self._classes = names, np.array([*map(self.labels.index, labels)])
+        joining, review = options.joining_sigmas, options.review_sigmas
+        adapted = options.adapted_sigmas
+        self._tiers = [_Tier(joining, False)]
+        if share := find_method(options.chosen).adapts:
+            self._tiers.append(_Tier(adapted, True))
+        self._review = _Tier(min(joining, review), True) if review < adapted else None
+        self._tiers += filter(None, [self._review])
+        pixels = min(lines or WINDOW_LINES, WINDOW_LINES) * samples
+        rule = options.sigmas, pixels, share if lines else min(share, STREAMING)
+        self._discoveries = [Discoveries[_Patch](*rule) for _ in self.labels]
         self._masked: _Patch | None = None
         self._next_line = 0
 
+    def by_class(self, scores: Array) -> Array:
+        """(labels, pixels): the best of each class's planes."""
+        if len(self.labels) == len(scores):
+            return scores
+        return np.array([scores[self._classes == k].max(0) for k in range(len(self.labels))])
+
     def add(self, first: int, times_ns: Sequence[int], scored: Scored) -> list[Detection | Gap]:
-        """Take lines from number `first` on, and return what ended before the last of them."""
-        ended = [] if first == self._next_line else self.close()
-        self._next_line = first + len(times_ns)
+        """Take lines from number `first` on, and return what is settled before the last of them."""
+        ended = [] if first == self._next_line else self._break()
+        self._next_line = end = first + len(times_ns)
+        pixels = self._pixels(first, times_ns, scored)
         for tier in self._tiers:
-            if tier.open or len(scored.hits):
-                ended += map(self._detection, tier.add(first, times_ns, scored))
+            if tier.open or pixels:
+                ended += self._judge(tier, tier.add(first, end, pixels))
+        ended += self._settle(end)
         plane = scored.scores[0]
         if self._masked or isnan(plane[plane.argmax()]):  # argmax stops at the first NaN
             ended += self._gaps(first, times_ns, np.isnan(plane).reshape(len(times_ns), -1))
         return ended
 
     def close(self) -> list[Detection | Gap]:
-        patches = [patch for tier in self._tiers for patch in tier.close()]
-        return [*map(self._detection, patches), *self._close_gap()]
+        return [*self._break(), *self._settle(inf)]
+
+    def _break(self) -> list[Detection | Gap]:
+        found = [each for tier in self._tiers for each in self._judge(tier, tier.close())]
+        return [*found, *self._close_gap()]
+
+    def _judge(self, tier: _Tier, patches: list[_Patch]) -> Iterator[Detection]:
+        sure, adapted = self._options.sigmas, self._options.adapted_sigmas
+        for patch in patches:
+            if tier is self._tiers[0]:
+                if patch.sigmas > sure:
+                    yield self._detection(patch)
+            elif tier is self._review:
+                if patch.sigmas <= adapted and not patch.doubt[0]:
+                    yield from self._to_review([patch])
+            elif patch.sigmas <= adapted:
+                yield from self._to_review([patch])
+            else:
+                waiting = patch if patch.sigmas <= sure else None
+                self._discoveries[patch.plane].add(patch.y1, patch.sigmas, waiting)
+
+    def _settle(self, line: float) -> Iterator[Detection]:
+        for discoveries in self._discoveries:
+            if discoveries.waiting:
+                accepted, refused = discoveries.settle(line)
+                yield from (*map(self._detection, accepted), *self._to_review(refused))
+
+    def _to_review(self, patches: list[_Patch]) -> Iterator[Detection]:
+        for patch in patches:
+            if patch.doubt[0]:
+                doubt = {"undoubted_sigmas": round(patch.doubt[0], 2), "reason": patch.doubt[1]}
+                yield self._detection(patch, tier="review", **doubt)
+            elif patch.sigmas > self._options.review_sigmas:
+                yield self._detection(patch, tier="review")
+
+    def _pixels(self, first: int, times_ns: Sequence[int], scored: Scored) -> list[_Patch]:
+        """Each hit or doubted pixel, from left to right and line by line."""
+        doubts = scored.doubts or Doubts(NOBODY, NOBODY, NOTHING, [])
+        if not len(scored.hits) and not len(doubts.pixels):
+            return []
+        samples, pixels = scored.scores.shape[1] // len(times_ns), dict[int, _Patch]()
+        sigmas = np.append(scored.sigmas, np.zeros(len(doubts.pixels)))
+        places, planes = (
+            np.append(scored.hits, doubts.pixels),
+            np.append(scored.hit_planes, doubts.planes),
+        )
+        classes, matches = self._classes[planes], [()] * len(places)
+        scores = scored.scores[planes, places]
+        if len(self.labels) < len(self._classes):
+            among = np.where(self._classes[:, None] == classes, scored.scores[:, places], -inf)
+            scores, matches = (
+                among.max(0),
+                [*map(tuple, np.argsort(-among, 0)[:MATCHES].T.tolist())],
+            )
+        columns = (each.tolist() for each in (places, classes, scores, sigmas))
+        for place, plane, score, own, best in zip(*columns, matches, strict=True):
+            line, x = divmod(place, samples)
+            y, time_ns = first + line, times_ns[line]
+            pixels.setdefault(
+                place, _Patch(x, y, x + 1, y + 1, 1, time_ns, plane, (score, x, y, best), own)
+            )
+        for place, before, reason in zip(
+            doubts.pixels.tolist(), doubts.sigmas.tolist(), doubts.reasons, strict=True
+        ):
+            pixels[place].doubt = before, reason
+        return [pixels[place] for place in sorted(pixels)]
 
     def _gaps(self, first: int, times_ns: Sequence[int], masks: Array) -> Iterator[Gap]:
         for y, (time_ns, mask) in enumerate(zip(times_ns, masks, strict=True), first):
@@ -132,9 +226,12 @@ class ObjectFinder:
                     patch.absorb(self._masked)
                 self._masked = patch
 
-    def _detection(self, patch: _Patch) -> Detection:
-        score, x, y = patch.peak
-        tier = {} if patch.sigmas > self._options.sigmas else {"tier": "review"}
+    def _detection(self, patch: _Patch, **details: Any) -> Detection:
+        score, x, y, best = patch.peak
+        if np.count_nonzero(self._classes == patch.plane) > 1:
+            details["matches"] = [self._names[k] for k in best if self._classes[k] == patch.plane]
+        if self.light and self.light.heeded and self.light.kind != CALIBRATED:
+            details["light"] = self.light.summary
         return Detection(
             source=self.source,
             time_ns=patch.time_ns,
@@ -147,7 +244,7 @@ class ObjectFinder:
             method=self._options.chosen,
             frame=patch.y1 - 1,
             pixels=patch.pixels,
-            details={"sigmas": round(patch.sigmas, 2), **tier},
+            details={"sigmas": round(patch.sigmas, 2), **details},
         )
 
     def _close_gap(self) -> Iterator[Gap]:
@@ -158,20 +255,21 @@ class ObjectFinder:
             yield replace(gap, pixels=patch.pixels, box=patch.box)
 
 
-def _runs(first: int, times_ns: Sequence[int], scored: Scored) -> list[_Patch]:
-    """Neighbouring hits on the same target, from left to right and line by line."""
+def _runs(pixels: Iterable[_Patch]) -> list[_Patch]:
+    """Neighbours of the same class in a line."""
     runs: list[_Patch] = []
-    hits, planes = scored.hits, scored.hit_planes
-    places = np.divmod(hits, scored.scores.shape[1] // len(times_ns))
-    columns = *places, planes, scored.scores[planes, hits], scored.sigmas
-    for line, x, plane, score, sigmas in zip(*(each.tolist() for each in columns), strict=True):
-        y = first + line
-        if runs and (runs[-1].y0, runs[-1].x1, runs[-1].plane) == (y, x, plane):
+    for p in pixels:
+        if runs and (runs[-1].y0, runs[-1].x1, runs[-1].plane) == (p.y0, p.x0, p.plane):
             run = runs[-1]
-            run.x1, run.pixels, run.peak = x + 1, run.pixels + 1, max(run.peak, (score, x, y))
-            run.sigmas = max(run.sigmas, sigmas)
+            run.x1, run.pixels, run.peak = p.x1, run.pixels + 1, max(run.peak, p.peak)
+            run.sigmas, run.doubt = max(run.sigmas, p.sigmas), max(run.doubt, p.doubt)
         else:
-            runs.append(_Patch(x, y, x + 1, y + 1, 1, times_ns[line], plane, (score, x, y), sigmas))
+            runs.append(_Patch(*p.box, 1, p.time_ns, p.plane, p.peak, p.sigmas, p.doubt))
     for run in runs:
         run.edge = [(run.x0, run.x1)]
     return runs
+
+
+def is_doubted(message: object) -> bool:
+    """Whether it is an object that passed the threshold, and went to review for a stated reason."""
+    return isinstance(message, Detection) and "undoubted_sigmas" in (message.details or {})

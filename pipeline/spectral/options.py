@@ -13,6 +13,7 @@ from prismd.errors import InputError
 from prismd.messages import Sensor
 from prismd.settings import ConfigFile, Settings, installed, suggest
 
+LOWEST_ADAPTED_SIGMAS = 3.8
 CLASSICAL = ("cem", "mf", "ace", "sam", "rx")
 
 
@@ -28,6 +29,8 @@ class SpectralMethod(NamedTuple):
     """Pixels with this significance join an object that they touch, though they are no hits."""
     rate: float = 1e-6
     """The default `false_alarm_rate`."""
+    adapts: float = 0
+    """The false-discovery rate with which the default threshold falls where much is found."""
 
 
 def method_names() -> list[str]:
@@ -56,8 +59,9 @@ class SpectralOptions(Settings):
     model: ConfigFile | None = None
     """The ONNX file that `prismd train spectral` wrote."""
     false_alarm_rate: float | None = Field(None, ge=1e-15, le=0.1)
-    """The chance that a pixel of ordinary ground passes the threshold. By default 1e-6, but 5e-3
-    for `bdslrsr` and `sr`, 2e-3 for `cbad` and 1e-3 for `lrasr`."""
+    """The chance that a pixel of ordinary ground passes the threshold. By default `match` and
+    `contrast` start from 1e-6 and adapt to how much they find; `bdslrsr` and `sr` have 5e-3, `cbad`
+    2e-3, `lrasr` 1e-3 and the others 1e-6."""
     review_rate: float | None = Field(None, ge=1e-15, le=0.1)
     """The same for a second, lower threshold. Objects that pass only this one are reported too,
     with `tier = "review"` in their details."""
@@ -102,9 +106,19 @@ class SpectralOptions(Settings):
         return -NormalDist().inv_cdf(self.false_alarm_rate or find_method(self.chosen).rate)
 
     @cached_property
+    def adapted_sigmas(self) -> float:
+        """The least that makes one among many others."""
+        adapts = find_method(self.chosen).adapts and not self.false_alarm_rate
+        return LOWEST_ADAPTED_SIGMAS if adapts else self.sigmas
+
+    @cached_property
+    def review_sigmas(self) -> float:
+        return min(self.sigmas, -NormalDist().inv_cdf(self.review_rate or 1e-15))
+
+    @cached_property
     def least_sigmas(self) -> float:
         """The significance that is worth reporting at all."""
-        return min(self.sigmas, -NormalDist().inv_cdf(self.review_rate or 1e-15))
+        return min(self.adapted_sigmas, self.review_sigmas)
 
     @cached_property
     def joining_sigmas(self) -> float:

@@ -71,6 +71,8 @@ class PixelBlock:
         self.data = memory[start : start + shape[0] * shape[1]].reshape(shape)
         self.count = self.width = self.valid_count = 0
         self._limits = limits(basis.sensor)
+        self.stored = self.data
+        """What it was last filled from."""
 
     @classmethod
     def of(cls, basis: Basis, pixels: Array) -> "PixelBlock":
@@ -82,6 +84,7 @@ class PixelBlock:
     def fill(self, pixels: Array) -> "PixelBlock":
         """Load (..., bands) stored values of any real type, byte order and interleave."""
         self.resize(pixels.size // pixels.shape[-1])
+        self.stored = pixels
         stored, samples = (pixels[None] if pixels.ndim == 2 else pixels).mT, pixels.shape[-2]
         if not (stored.flags.c_contiguous and stored.dtype in DIRECT and samples >= COLUMN_STEP):
             stored, samples = self._convert(pixels), self.count

@@ -1,6 +1,7 @@
 """What a detector says about a run of pixels."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -9,6 +10,16 @@ from prismd.messages import Array
 
 NOBODY = np.empty(0, np.intp)
 NOTHING = np.empty(0, np.float32)
+
+
+class Doubts(NamedTuple):
+    """Pixels that passed the threshold, and whose significance a further test then lowered."""
+
+    pixels: Array
+    planes: Array
+    sigmas: Array
+    """Before that test."""
+    reasons: list[str]
 
 
 class Scored(Struct, frozen=True, eq=False):
@@ -25,6 +36,7 @@ class Scored(Struct, frozen=True, eq=False):
     """Each hit's significance: ground reaches it as rarely as a normal variable reaches this."""
     suspects: Array = NOBODY
     """The pixels to keep out of a recursive background."""
+    doubts: "Doubts | None" = None
 
     @classmethod
     def of(cls, scores: Array, sigmas: Array, least: float) -> "Scored":

@@ -3,23 +3,28 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 from math import isnan
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
-from pydantic import Field
+from pydantic import Field, ValidationInfo, model_validator
 
 from prismd.errors import InputError, explain
 from prismd.formats.cube import Cube
 from prismd.formats.envi import check_size
-from prismd.formats.spectrum import Spectrum, read_spectrum
-from prismd.messages import Array, Frame, Idle, Message, Scores, Sensor
+from prismd.formats.library import files_of, in_classes, read_targets
+from prismd.formats.spectrum import Spectrum
+from prismd.messages import Array, Detection, Frame, Idle, Message, Scores, Sensor
 from prismd.pipeline.cycles import unbroken, unexamined
 from prismd.pipeline.spectral.bands import choose_bands
 from prismd.pipeline.spectral.detect import CubeDetector
-from prismd.pipeline.spectral.method import Detector, Retargetable, SpectralScene, fit
-from prismd.pipeline.spectral.objects import ObjectFinder
+from prismd.pipeline.spectral.method import Detector, Retargetable, SpectralScene, fit, light_of
+from prismd.pipeline.spectral.methods.reservoir import spectra as spectra_of
+from prismd.pipeline.spectral.objects import ObjectFinder, is_doubted
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.pixels import DIRECT, Basis, PixelBlock
 from prismd.pipeline.spectral.scored import Scored
@@ -42,15 +47,33 @@ class Spectral(StageSettings, SpectralOptions):
 
     kind: str = "spectral"
     targets: tuple[ConfigFile, ...] = ()
-    """Spectra to look for, each labelled by its file's name. With none, anomalies are reported."""
+    """Spectra to look for, each labelled by its file's name. A library or a folder is one class.
+    With none, anomalies are reported."""
+    classes: dict[str, tuple[ConfigFile, ...]] = Field({})
+    """More spectra to look for, by label. An object gives one detection for a whole class."""
     reject: tuple[ConfigFile, ...] = ()
-    """Spectra of known confusers, such as ground-control panels, which are not to be reported."""
+    """Spectra of known confusers, such as ground-control panels, which are not to be reported.
+    Libraries and folders may be named too."""
     memory_lines: int = Field(2_000, ge=32)
     """Ground this many lines back has 1/e of its weight in the background."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _list_folders(cls, given: Any, info: ValidationInfo) -> Any:
+        """So that recordings carry their files."""
+        base = (info.context or {}).get("folder", Path())
+        with suppress(TypeError, AttributeError):  # the fields then say what is wrong
+            targets, classes = in_classes(map(Path, _listed(given.get("targets", ()))), base)
+            for label, paths in given.get("classes", {}).items():
+                classes.setdefault(label, []).extend(files_of(map(Path, _listed(paths)), base))
+            reject = files_of(map(Path, _listed(given.get("reject", ()))), base)
+            found = {"targets": targets, "classes": classes, "reject": reject}
+            return given | {key: value for key, value in found.items() if value or key in given}
+        return given
+
     def read_spectra(self) -> tuple[list[Spectrum], list[Spectrum]]:
         """The targets and the confusers."""
-        return [*map(read_spectrum, self.targets)], [*map(read_spectrum, self.reject)]
+        return read_targets(self.targets, self.classes), read_targets(self.reject, {})
 
     def build_for_files(self) -> "SpectralStage":
         spectra, rejects = self.read_spectra()
@@ -58,8 +81,12 @@ class Spectral(StageSettings, SpectralOptions):
 
     def build(self) -> "SpectralStage":
         stage = self.build_for_files()
-        _compile(self.for_targets(len(self.targets)))
+        _compile(self.for_targets(len(self.targets) + len(self.classes)))
         return stage
+
+
+def _listed(paths: Any) -> Any:
+    return paths if isinstance(paths, list | tuple) else None
 
 
 class SpectralStage:
@@ -86,7 +113,8 @@ class SpectralStage:
         self._detector: Detector | None = None
         self._unscored_frames: deque[Frame] = deque()
         """The lines that have no scores yet."""
-        self._blind_lines = self._next_seq = 0
+        self._blind_lines = self._next_seq = self._doubted = 0
+        self._light = ""
         self._review_lines = REVIEW_LINES
         self._out: list[Message] = []
         """What is ready to be passed on."""
@@ -145,12 +173,10 @@ class SpectralStage:
                 detector.set_targets(scene)
         except LinAlgError:
             return False
-        self._out += self._objects.close()
+        self._pass_on(self._objects.close())
         self._spectra, self._rejects, self._targets = spectra, rejects, targets
-        self._options, self._objects = (
-            options,
-            ObjectFinder(self._objects.source, scene.labels, options),
-        )
+        self._options, self._scene = options, scene
+        self._objects = self._finder(self._objects.source, scene.labels)
         return True
 
     def _take(self, frame: Frame) -> None:
@@ -205,7 +231,7 @@ class SpectralStage:
         if self._unscored_frames:
             self._start()
         if self._objects:
-            self._out += self._objects.close()
+            self._pass_on(self._objects.close())
 
     def _attempt(self, work: Callable[..., Iterable[Scored]], *arguments: Array) -> None:
         """If the detector fails, its lines wait for a new one."""
@@ -239,10 +265,21 @@ class SpectralStage:
                 raise
             self._give_up(explain(error))
             return
-        self._objects = self._objects or ObjectFinder(
-            first.source, self._detector.labels, self._options
-        )
+        self._objects = self._objects or self._finder(first.source, self._detector.labels)
         self._report(outcomes)
+
+    def _finder(self, source: str, labels: Sequence[str]) -> ObjectFinder:
+        samples = self._scene.data.shape[1]
+        return ObjectFinder(source, labels, self._targets.names, self._options, samples)
+
+    def _pass_on(self, found: Iterable[Message]) -> None:
+        """Subscribers that asked for no review tier get none, and a doubted object is a state."""
+        for each in found:
+            if isinstance(each, Detection) and is_doubted(each) and not self._options.review_rate:
+                self._doubted += 1
+                place = {"label": each.label, "x": each.x, "y": each.y, "box": each.box}
+                each = each.state("doubted", count=self._doubted, **place, **each.details or {})
+            self._out.append(each)
 
     def _give_up(self, detail: str) -> None:
         self._out += unexamined(list(self._unscored_frames), detail)
@@ -252,8 +289,17 @@ class SpectralStage:
     def _report(self, outcomes: list[Scored]) -> None:
         assert self._objects and self._format
         samples = self._format[1][0]
+        if self._detector and outcomes:
+            light = self._objects.light = light_of(self._detector, self._scene)
+            if light and light.summary != self._light:
+                self._light = light.summary
+                state = self._unscored_frames[0].state(
+                    "light", found=self._light, problem=light.caution
+                )
+                self._out.append(state)
         for outcome in outcomes:
-            planes, first, times_ns = outcome.scores.T[None], self._unscored_frames[0].seq, []
+            planes = self._objects.by_class(outcome.scores).T[None]
+            first, times_ns = self._unscored_frames[0].seq, []
             for x in range(0, planes.shape[1], samples):
                 frame = self._unscored_frames.popleft()
                 times_ns.append(frame.time_ns)
@@ -266,7 +312,7 @@ class SpectralStage:
                         data=planes[:, x : x + samples],
                     )
                 )
-            self._out += self._objects.add(first, times_ns, outcome)
+            self._pass_on(self._objects.add(first, times_ns, outcome))
             blind = isnan(planes[0, 0, 0]) and np.isnan(outcome.scores[0]).all()
             self._blind_lines = self._blind_lines + len(times_ns) if blind else 0
         if self._blind_lines >= MAX_BLIND_LINES:
@@ -285,5 +331,6 @@ def _compile(options: SpectralOptions) -> None:
     for seq, line in enumerate(lines):
         stage.process(Frame(source="", time_ns=0, seq=seq, data=line))
     stage.finish()
+    spectra_of(PixelBlock(Basis(np.arange(1), np.ones(1, "f4"), Sensor()), 1))
     for line in (np.ones((32, 2), dtype, order) for dtype in DIRECT for order in ("C", "F")):
         PixelBlock.of(Basis(np.arange(1), np.ones(1, "f4"), Sensor()), line)

@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.library import MAX_SPECTRA, labels_of
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Array, Sensor
+from prismd.pipeline.spectral.light import CALIBRATED, MAX_REFLECTANCE, UNCALIBRATED, Light
 from prismd.pipeline.spectral.pixels import Basis
 
 log = logging.getLogger(__name__)
 
-MAX_TARGETS = 256
 MIN_OVERLAP = 0.5
 """The share of a sensor's bands that the targets must cover."""
 MAX_BRIGHTNESS_RATIO = 60
@@ -37,8 +39,8 @@ class Targets:
         rejects: Sequence[Spectrum] = (),
     ) -> "Targets":
         spectra = [*sought, *rejects]
-        if len(spectra) > MAX_TARGETS:
-            raise InputError(f"{len(spectra)} targets were given; the limit is {MAX_TARGETS}")
+        if len(spectra) > MAX_SPECTRA:
+            raise InputError(f"{len(spectra)} targets were given; the limit is {MAX_SPECTRA}")
         values = np.array([resample(each, sensor, bands) for each in spectra]).reshape(-1, bands)
         targets = cls(spectra, values, len(sought))
         covered = int(targets.covered.sum())
@@ -58,31 +60,43 @@ class Targets:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """The targets' names, numbered where two share one."""
-        names = [each.name for each in self.spectra[: self.sought]]
-        return tuple(f"{n}-{i + 1}" if names.count(n) > 1 else n for i, n in enumerate(names))
+        return labels_of(self.spectra[: self.sought])
 
-    def stored(self, basis: Basis) -> Array:
-        """(spectra, bands in use) in stored units, checked against the scene's brightness."""
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.spectra[: self.sought]]
+
+    def stored(self, basis: Basis, light: Light | None) -> "StoredSpectra":
+        """Checked against the scene's brightness, unless the `light` can bring them to it."""
         unit, scene = basis.sensor.scale, float(np.abs(basis.centre).mean())
         rows: Array = self.values[:, basis.bands] * unit
-        for row, spectrum in zip(rows, self.spectra, strict=True):
+        reflective, foreign = np.zeros((2, len(rows)), bool)
+        for index, (row, spectrum) in enumerate(zip(rows, self.spectra, strict=True)):
             if not row.any():
                 raise InputError(f"the target {spectrum.name} is zero in every band")
-            spectrum.check_units(basis.sensor, scene / unit)
-            if spectrum.assumed_percent and np.abs(row).mean() < scene / 10 > unit / 10:
+            other_units = _is_in_other_units(spectrum, basis.sensor, scene / unit)
+            if (
+                not other_units
+                and spectrum.assumed_percent
+                and np.abs(row).mean() < scene / 10 > unit / 10
+            ):
                 row *= 100
             own, most = np.abs(row).mean(), MAX_BRIGHTNESS_RATIO
             # A scene that was centred on zero has no brightness to compare with.
             centred = not scene or (basis.centre < 0).mean() > 0.25
-            if not centred and not scene / most < own < 5 * most * scene:
+            foreign[index] = other_units or not (centred or scene / most < own < 5 * most * scene)
+            # So dark a scene may be a closed shutter, unless it shows vegetation.
+            lit = light and not (light.caution and own > 5 * most * scene)
+            reflective[index] = lit and not centred and np.median(row) <= 1.5 * unit
+            if foreign[index] and not reflective[index]:
                 raise InputError(
                     f"the target {spectrum.name} averages {own / unit:.3g} and the scene "
-                    f"{scene / unit:.3g}, so their units differ; calibrate the scene to "
-                    "reflectance, or give its header a 'reflectance scale factor'"
+                    f"{scene / unit:.3g}, so their units differ; {_advice(own > 1.5 * unit, light)}"
                 )
+            if light and light.kind == UNCALIBRATED and not foreign[index] and light.shows_in(row):
+                reflective[index] = False
         self._check_rejects(rows)
-        return rows
+        return StoredSpectra(rows, rows / unit, reflective, foreign)
 
     def _check_rejects(self, rows: Array) -> None:
         units = rows / np.linalg.norm(rows, axis=1, keepdims=True)
@@ -91,6 +105,51 @@ class Targets:
                 f"rejecting {self.spectra[self.sought + j].name} would hide the target "
                 f"{self.spectra[i].name}: on this sensor their spectra have the same shape"
             )
+
+
+class StoredSpectra(NamedTuple):
+    """Spectra on the bands in use, and what their values may be."""
+
+    given: Array
+    """(spectra, bands) in stored units."""
+    reflectance: Array
+    reflective: Array
+    """Those that may be a reflectance, so that the light changes how they look."""
+    foreign: Array
+    """Those that can't be in the scene's units."""
+
+    def under(self, light: Light | None) -> tuple[Array, Array]:
+        """How each looks in this light, and which are changed by it."""
+        if not light:
+            return self.given, np.zeros(len(self.given), bool)
+        changed = self.foreign | self.reflective & (light.kind != CALIBRATED)
+        lit = light.gain * self.reflectance + light.dark
+        return np.where(changed[:, None], lit, self.given), changed
+
+
+def _advice(target_is_scaled: bool, light: Light | None) -> str:
+    if target_is_scaled:
+        return (
+            "divide the target's values, by 10,000 if they are scaled reflectance, or give its "
+            "library's header a 'reflectance scale factor'"
+        )
+    estimate = "" if light else ", or give its wavelengths so that its light can be estimated"
+    return f"calibrate the scene to reflectance{estimate}"
+
+
+def _is_in_other_units(spectrum: Spectrum, sensor: Sensor, level: float) -> bool:
+    """Whether it is a reflectance, in a scene whose mean `level` shows that it is something else.
+
+    Values that were taken for percent may be counts instead, if they lie on the scene's bands.
+    """
+    if (
+        level <= MAX_REFLECTANCE
+        or np.count_nonzero(spectrum.value > 1.5) > len(spectrum.value) / 10
+    ):
+        return False
+    nm, bands = spectrum.wavelength_nm, sorted(sensor.wavelength_nm)
+    own = nm is None or not bands or (len(nm) == len(bands) and np.allclose(nm, bands, atol=0.5))
+    return not (spectrum.assumed_percent and (own or level <= 110))
 
 
 def _span(wavelength_nm: Sequence[float] | Array | None) -> str:

@@ -24,7 +24,8 @@ Targets = Annotated[
     list[Path] | None,
     option(
         "SPECTRUM",
-        "A spectrum to look for; repeat for several. With none, anomalies are reported.",
+        "A spectrum to look for; repeat for several. A library, a folder, or those given as "
+        "LABEL=SPECTRUM are one class. With none, anomalies are reported.",
         "--target",
     ),
 ]
@@ -44,6 +45,15 @@ Source = Annotated[str | None, option("NAME", "Which source, if there are severa
 White = Annotated[Path | None, option("FILE", "A white panel, taken with the same plan.")]
 Dark = Annotated[Path | None, option("FILE", "Frames with the lens covered.")]
 WhiteReflectance = Annotated[float, option("SHARE", "The white panel's reflectance.")]
+
+
+def spectra(targets: list[Path] | None, reject: list[Path] | None) -> dict[str, object]:
+    """The settings of a spectral stage that these options replace."""
+    from prismd.formats.library import files_of, in_classes
+
+    plain, classes = in_classes(targets or ())
+    changes = {"targets": plain, "classes": classes} if targets else {}
+    return given(**changes, reject=files_of(reject or ()) or None)
 
 
 def given(**options: object) -> dict[str, object]:

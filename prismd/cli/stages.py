@@ -10,7 +10,7 @@ from prismd.settings import read_toml, suggest, validated
 Table = dict[str, Any]
 
 EXCLUSIVE_KEYS = {"ground_m", "dem", "height_m"}, {"fov_deg", "focal_length_mm", "pixel_pitch_um"}
-SPECTRA = "targets", "reject"
+SPECTRA = "targets", "classes", "reject"
 
 
 def choose_source(config: Path | None, wanted: str | None = None) -> tuple[str, Table]:
@@ -65,10 +65,16 @@ def _changed(table: Table, changes: Table, config: Path | None) -> StageSettings
     given = {key: value for key, value in table.items() if key not in replaced}
     given |= {k: v.absolute() if isinstance(v, Path) else v for k, v in changes.items()}
     # A typed spectrum may end in #NAME, and is then not the name of a file.
-    spectra = {k: tuple(map(Path.absolute, given.pop(k))) for k in SPECTRA if k in changes}
+    spectra = {k: _absolute(given.pop(k)) for k in SPECTRA if k in changes}
     return validated(StageSettings, given, config if table.keys() - {"kind"} else None).model_copy(
         update=spectra
     )
+
+
+def _absolute(paths: Any) -> Any:
+    if isinstance(paths, dict):
+        return {label: _absolute(each) for label, each in paths.items()}
+    return tuple(map(Path.absolute, paths))
 
 
 def _lower(table: Table) -> Table:

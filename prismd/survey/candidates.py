@@ -3,19 +3,21 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from prismd.formats.grid import metres_per_degree
 from prismd.formats.places import Row
 from prismd.messages import Array, Detection
+from prismd.pipeline.spectral.objects import is_doubted
 from prismd.survey.findings import is_review, sigmas_of
 
 SAME_PASS_NS = 5 * 10**9
 """Lines this close in time share their navigation errors, whichever files they are in."""
 COLUMNS = (
     *("rank", "name", "tier", "label", "sigmas", "score", "lon", "lat", "error_m"),
-    *("pixels", "sightings", "file", "x", "y", "also_in"),
+    *("pixels", "sightings", "file", "x", "y", "also_in", "reason", "matches"),
 )
 
 
@@ -52,12 +54,19 @@ class Candidate:
             *(sigmas_of(best), float(f"{best.score:.6g}"), best.lon, best.lat, self.error_m),
             *(best.pixels, len(self.sightings), file, best.x, best.y),
             " ".join(sorted({each.file for each in self.sightings} - {file})),
+            next(filter(None, (_detail(each.detection, "reason") for each in self.sightings)), "")
+            * is_review(best),
+            "; ".join(_detail(best, "matches")),
         )
         return dict(zip(COLUMNS, values, strict=True))
 
 
+def _detail(detection: Detection, key: str) -> Any:
+    return (detection.details or {}).get(key, "")
+
+
 def rank(sightings: Sequence[Sighting], review: int) -> tuple[list[Candidate], float | None]:
-    """All detections, then `review` more places; and the significance of the best one left out."""
+    """All detections, all doubted and `review` other places; and the best significance left out."""
 
     def strength(each: Sighting) -> tuple[bool, float, float]:
         return is_review(each.detection), -sigmas_of(each.detection), -each.detection.score
@@ -65,10 +74,14 @@ def rank(sightings: Sequence[Sighting], review: int) -> tuple[list[Candidate], f
     groups = [sorted(group, key=strength) for group in _objects(sightings)]
     groups.sort(key=lambda group: strength(group[0]))
     sure = sum(not is_review(group[0].detection) for group in groups)
-    names = [f"D{n + 1:03}" if n < sure else f"R{n - sure + 1:03}" for n in range(sure + review)]
-    candidates = list(map(Candidate, count(1), names, groups))
-    left_out = groups[sure + review :]
-    return candidates, sigmas_of(left_out[0][0].detection) if left_out else None
+    weak = [
+        n for n, g in enumerate(groups) if n >= sure and not any(is_doubted(s.detection) for s in g)
+    ]
+    left_out = {*weak[review:]}
+    listed = [group for n, group in enumerate(groups) if n not in left_out]
+    names = [f"D{n + 1:03}" if n < sure else f"R{n - sure + 1:03}" for n in range(len(listed))]
+    best = sigmas_of(groups[weak[review]][0].detection) if left_out else None
+    return list(map(Candidate, count(1), names, listed)), best
 
 
 def _objects(sightings: Sequence[Sighting]) -> list[list[Sighting]]:

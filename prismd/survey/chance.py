@@ -1,7 +1,8 @@
 """The chance of finding a target, from mixing it into the survey's own pixels.
 
-A pixel x whose 3 × 3 neighbourhood has the mean g becomes x + fill × (light × target − g). That
-keeps the pixel's noise, which a plain mixture would shrink, and dims the target in shade.
+A square object lies anywhere on the pixel grid. Each pixel x that it covers by the share `cover`
+becomes x + cover × (shade × target − g), where g is the mean of the 3 × 3 pixels around the object.
+That keeps the pixel's noise, which a plain mixture would shrink.
 """
 
 from collections.abc import Sequence
@@ -10,26 +11,34 @@ from dataclasses import dataclass
 import numpy as np
 
 from prismd.formats.cube import Cube
-from prismd.messages import Array, Record
+from prismd.messages import Array, Detection, Record
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.spectral.detect import CubeDetector
+from prismd.pipeline.spectral.discoveries import WINDOW_LINES
+from prismd.pipeline.spectral.light import smooth_modes
 
-FILLS = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.14, 0.2, 0.3, 0.5, 0.7, 1.0)
+FILLS = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.14, 0.2, 0.3, 0.5, 0.7, 1.0, 2.0, 4.0)
+"""Objects' areas, in pixels."""
 SPACING = 9
-"""Between planted pixels, so that none is in another's neighbourhood."""
-LEAST_TRIALS, MOST_TRIALS, PIXELS_PER_TRIAL = 1_200, 6_000, 400
+"""Between planted objects, so that none is in another's neighbourhood."""
+LEAST_TRIALS, MOST_TRIALS, PIXELS_PER_TRIAL = 2_100, 8_400, 300
 BATCH_PIXELS = 30_000
 SHADE = 0.6
 """Ground darker than this share of the upper quartile is taken to be shaded."""
+WRONG_LEVEL, WRONG_SHAPE = 0.3, 0.1
+"""The deviations of a wrong spectrum's logarithm: in brightness, and in a smooth bend."""
 MAX_CURVES = 8
 
 
 class Trials(Record, frozen=True, kw_only=True):
-    """For each planted pixel: which target, which of `FILLS`, and the significance it reached."""
+    """For each planted object: its class, which of `FILLS`, and what became of it."""
 
     target: list[int]
     fill: list[int]
+    wrong: list[bool]
+    """Whether its spectrum differs from the target's."""
     sigmas: list[float]
+    detected: list[bool]
 
 
 @dataclass(frozen=True)
@@ -39,15 +48,20 @@ class ChanceCurve:
     """The share found at each of `FILLS`."""
     reviewed: list[float]
     """The share that is either detected or in the review tier."""
+    if_wrong: list[float]
+    """The share found of objects whose spectrum is somewhat wrong."""
     trials: int
 
 
-def plant(cube: Cube, fitted: CubeDetector, score: Array) -> Trials | None:
+def plant(
+    cube: Cube, fitted: CubeDetector, score: Array, detections: Sequence[Detection]
+) -> Trials | None:
     """Score copies of strips from all over the cube, with targets planted along their middles."""
     (lines, samples, _), bands = cube.data.shape, fitted.scene.basis.bands
-    targets = fitted.scene.targets[: len(fitted.targets.labels)]
+    labels = fitted.targets.labels
+    classes = [*dict.fromkeys(labels)]
     wanted = np.clip(lines * samples // PIXELS_PER_TRIAL, LEAST_TRIALS, MOST_TRIALS)
-    wanted = wanted * min(len(targets), MAX_CURVES) ** 0.5
+    wanted = wanted * min(len(classes), MAX_CURVES) ** 0.5
     rows, rng = min(SPACING, lines), np.random.default_rng(0)
     count = min(int(np.ceil(wanted / max(samples // SPACING, 1))), 256)
     strips = []
@@ -59,12 +73,59 @@ def plant(cube: Cube, fitted: CubeDetector, score: Array) -> Trials | None:
         return None
     around = in_parallel(lambda strip: _ground(cube, score, strip[0] + rows // 2, strip[1]), strips)
     ground = np.concatenate([each[:, bands] for each in around])
-    turn = rng.permutation(len(ground))
-    fill, target = turn % len(FILLS), turn // len(FILLS) % len(targets)
-    changes = np.array(FILLS)[fill, None] * (_light(ground) * targets[target] - ground)
-    sigmas: list[float] = []
-    step = max(1, BATCH_PIXELS // (rows * samples))
-    copies = np.empty_like(cube.data[:rows], np.float32, shape=(step * rows, *cube.data.shape[1:]))
+    turn, fill = np.divmod(rng.permutation(len(ground)), len(FILLS))
+    wrong, target = turn % 2 == 1, turn // 2 % len(classes)
+    members = np.array(labels) == np.array(classes)[target, None]
+    spectra = _looks(fitted, (members * rng.random(members.shape)).argmax(1), wrong, rng)
+    changes = _light(ground) * spectra - ground
+    sigmas = _reached(cube, fitted, strips, _covers(np.array(FILLS)[fill], rng), changes)
+    middles = np.repeat([top + rows // 2 for top, _ in strips], [len(x) for _, x in strips])
+    needed = np.full(len(sigmas), fitted.options.sigmas)
+    for each in detections:  # the threshold fell to the weakest one nearby
+        if each.label in classes and each.details and each.details["sigmas"] < needed.max():
+            near = (abs(middles - each.y) < WINDOW_LINES / 2) & (
+                target == classes.index(each.label)
+            )
+            needed[near] = needed[near].clip(max=each.details["sigmas"])
+    return Trials(
+        target=target.tolist(),
+        fill=fill.tolist(),
+        wrong=wrong.tolist(),
+        sigmas=sigmas.tolist(),
+        detected=(sigmas > needed).tolist(),
+    )
+
+
+def _looks(fitted: CubeDetector, which: Array, wrong: Array, rng: np.random.Generator) -> Array:
+    """These targets in the scene's light, with draws of that estimate's error and their own."""
+    light = fitted.scene.light
+    lit, changed = fitted.scene.spectra.under(light)
+    modes = np.vstack(
+        [WRONG_SHAPE * smooth_modes(lit.shape[1]), np.full(lit.shape[1], WRONG_LEVEL)]
+    )
+    errors = wrong[:, None] * rng.normal(size=(len(which), len(modes))) @ modes
+    if light:
+        draws = rng.normal(size=(len(which), len(light.errors)))
+        errors += changed[which, None] * draws @ light.errors
+    dark = changed[which, None] * (light.dark if light else 0)
+    return np.asarray((lit[which] - dark) * np.exp(errors) + dark)
+
+
+def _covers(areas: Array, rng: np.random.Generator) -> Array:
+    """(objects, 3, 3): the share of each pixel under a square centred within the middle one."""
+    middle, half = rng.random((2, len(areas), 1)), np.sqrt(areas)[:, None] / 2
+    down, across = np.diff(np.arange(-1, 3).clip(middle - half, middle + half))
+    return np.asarray(down[:, :, None] * across[:, None])
+
+
+def _reached(
+    cube: Cube, fitted: CubeDetector, strips: list[tuple[int, Array]], covers: Array, changes: Array
+) -> Array:
+    """The greatest significance on each object."""
+    (lines, samples, depth), bands = cube.data.shape, fitted.scene.basis.bands
+    rows, done = min(SPACING, lines), 0
+    step, sigmas = max(1, BATCH_PIXELS // (rows * samples)), np.zeros(len(covers))
+    copies = np.empty_like(cube.data[:rows], np.float32, shape=(step * rows, samples, depth))
 
     def read(numbered: tuple[int, tuple[int, Array]]) -> None:
         index, (top, _) = numbered
@@ -75,9 +136,12 @@ def plant(cube: Cube, fitted: CubeDetector, score: Array) -> Trials | None:
         copy = copies[: rows * len(list(in_parallel(read, enumerate(batch))))]
         x = np.concatenate([each for _, each in batch])
         y = np.repeat(np.arange(len(batch)) * rows + rows // 2, [len(each) for _, each in batch])
-        copy[y[:, None], x[:, None], bands] += changes[len(sigmas) : len(sigmas) + len(x)]
-        sigmas += fitted.significance(copy)[y, x].max(1).tolist()
-    return Trials(target=target.tolist(), fill=fill.tolist(), sigmas=sigmas)
+        n, down, across = covers[done : done + len(x)].nonzero()
+        at = (y[n] + down - 1).clip(0, len(copy) - 1), (x[n] + across - 1).clip(0, samples - 1)
+        n, done = n + done, done + len(x)
+        copy[at[0][:, None], at[1][:, None], bands] += covers[n, down, across, None] * changes[n]
+        np.maximum.at(sigmas, n, fitted.significance(copy)[at].max(1))
+    return sigmas
 
 
 def _ground(cube: Cube, score: Array, y: int, x: Array) -> Array:
@@ -107,27 +171,27 @@ def _light(ground: Array) -> Array:
 
 
 def curves(
-    files: Sequence[tuple[Trials, int]], names: Sequence[str], sigmas: float, review_sigmas: float
+    files: Sequence[tuple[Trials, int]], names: Sequence[str], review_sigmas: float
 ) -> list[ChanceCurve]:
     """Pool the files' trials, each weighted by its examined pixels."""
     if not files:
         return []
-    target = np.concatenate([trials.target for trials, _ in files])
-    fill = np.concatenate([trials.fill for trials, _ in files])
-    reached = np.concatenate([trials.sigmas for trials, _ in files])
+    target, fill, wrong, sigmas, detected = (
+        np.concatenate([getattr(trials, name) for trials, _ in files])
+        for name in Trials.__struct_fields__
+    )
     weight = np.concatenate([np.full(len(t.fill), pixels / len(t.fill)) for t, pixels in files])
     if len(names) > MAX_CURVES:
         names, target = ["the targets on average"], 0 * target
-    found = []
+
+    def shares(among: Array, found: Array) -> list[float]:
+        hits, total = (np.bincount(fill, weight * among * each) for each in (found, 1))
+        return list(map(float, hits / total))
+
+    found, listed = [], detected | (sigmas > review_sigmas)
     for index, name in enumerate(names):
-        mine = weight * (target == index)
-        totals = np.bincount(fill, mine, len(FILLS))
-        if totals.all():
-            detected, reviewed = (
-                (np.bincount(fill, mine * (reached > limit), len(FILLS)) / totals).tolist()
-                for limit in (sigmas, review_sigmas)
-            )
-            found.append(
-                ChanceCurve(name, detected, reviewed, int(np.count_nonzero(mine)) // len(FILLS))
-            )
+        right, bent = (target == index) & ~wrong, (target == index) & wrong
+        if np.bincount(fill, bent, len(FILLS)).all():
+            columns = shares(right, detected), shares(right, listed), shares(bent, detected)
+            found.append(ChanceCurve(name, *columns, int(right.sum()) // len(FILLS)))
     return found

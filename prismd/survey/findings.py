@@ -17,6 +17,7 @@ from prismd.formats.writing import write_atomically
 from prismd.messages import Array, Detection, Gap, Record, Scores
 from prismd.pipeline.geo.swath import Geometry, Swath, pixel_size_m
 from prismd.pipeline.spectral.detect import CubeDetector
+from prismd.pipeline.spectral.objects import is_doubted
 from prismd.pipeline.spectral.stage import SpectralStage
 from prismd.pipeline.stage import Results
 from prismd.render.cubes import quicklook, quicklook_step
@@ -24,7 +25,7 @@ from prismd.survey import chance
 from prismd.survey.files import OUTPUTS, File
 from prismd.survey.job import Job
 
-VERSION = 2
+VERSION = 3
 STATE, QUICKLOOK = ".findings.msgpack", ".quicklook.npy"
 NEEDED = QUICKLOOK, "score.tif", "detections.jsonl"
 MAX_CENTRED_PIXELS = 10_000
@@ -38,10 +39,13 @@ class Findings(Record, frozen=True, kw_only=True):
     examined_pixels: int
     labels: tuple[str, ...]
     targets: list[list[float]]
-    """On the cube's bands and in its units; NaN in those that were not used."""
+    """Each class's first, on the cube's bands and in its light; NaN in bands not used."""
+    light: str
+    """How it was found, where that matters."""
+    caution: str
     used_bands: list[int]
     sightings: list[Detection]
-    """The detections and the best of the review tier, each at its middle."""
+    """The detections, the doubted and the best other places to review, each at its middle."""
     gaps: list[Gap]
     trials: chance.Trials | None
     pixel_m: float | None
@@ -93,8 +97,12 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
     planes = dict(zip(fitted.labels, np.moveaxis(scores, 2, 0), strict=True))
     centred = [_centred(d, planes[d.label]) if d.label in planes else d for d in sightings]
     score, bands = scores[..., 0], fitted.scene.basis.bands
-    targets = np.full((len(job.spectra), cube.data.shape[2]), np.nan)
-    targets[:, bands] = fitted.scene.targets[: len(targets)] / cube.sensor.scale
+    firsts = [*map(fitted.targets.labels.index, dict.fromkeys(fitted.targets.labels))]
+    targets, light = np.full((len(firsts), cube.data.shape[2]), np.nan), fitted.light
+    if firsts:
+        seen, _ = fitted.scene.spectra.under(light if light and light.heeded else None)
+        targets[:, bands] = seen[firsts] / cube.sensor.scale
+    sure = [each for each in sightings if not is_review(each)]
     step = quicklook_step(*score.shape)
     colours = (quicklook(cube, bands, step) / cube.sensor.scale).astype(np.float32)
     colours[np.isnan(score[: cube.data.shape[0] : step, ::step])] = np.nan
@@ -109,10 +117,12 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
         examined_pixels=examined,
         labels=fitted.labels,
         targets=targets.tolist(),
+        light=light.summary if light else "",
+        caution=light.caution if light else "",
         used_bands=bands.tolist(),
         sightings=[*located(centred, geometry)],
         gaps=gaps,
-        trials=chance.plant(cube, fitted, score) if job.spectra else None,
+        trials=chance.plant(cube, fitted, score, sure) if job.spectra else None,
         pixel_m=pixel_m,
         outlines=outlines,
         notes=notes,
@@ -124,9 +134,10 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
 def _scan(
     fitted: CubeDetector, found: Results, results: ResultFolder, gaps: list[Gap], most: int
 ) -> list[Detection]:
-    """Write the results and add to `gaps`. Return the detections and the `most` best to review."""
+    """Write the results and add to `gaps`. Return the detections, the doubted and `most` others."""
     sure: list[Detection] = []
-    doubtful: list[Detection] = []
+    doubted: list[Detection] = []
+    weak: list[Detection] = []
     cube, scored = fitted.cube, 0
     try:
         for message in found:
@@ -139,17 +150,19 @@ def _scan(
                 continue
             elif not is_review(message):
                 sure.append(replace(message, seq=len(sure)))
+            elif is_doubted(message):
+                doubted.append(message)
             else:
-                doubtful.append(message)
-                if len(doubtful) > 2 * most:
-                    doubtful = nlargest(most, doubtful, sigmas_of)
+                weak.append(message)
+                if len(weak) > 2 * most:
+                    weak = nlargest(most, weak, sigmas_of)
     finally:
         if rest := cube.data.shape[0] - scored:
             gaps.append(Gap.of(cube.name, 0, scored, rest, "the run was interrupted", "failed"))
         gaps.sort(key=lambda gap: gap.first)
         for each in sure + gaps:
             results.write(each)
-    return sure + nlargest(most, doubtful, sigmas_of)
+    return sure + doubted + nlargest(most, weak, sigmas_of)
 
 
 def _centred(detection: Detection, score: Array) -> Detection:

@@ -10,6 +10,7 @@ from statistics import NormalDist
 from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.cube import Cube, is_tiff, open_cube
+from prismd.formats.library import labels_of
 from prismd.formats.line_times import times_beside
 from prismd.formats.navigation import log_beside
 from prismd.pipeline.file_chain import FileChain
@@ -30,6 +31,7 @@ class Job:
             raise InputError("a survey takes one spectral stage")
         ((self.detector_at, spectral),) = found
         self.spectra, self._rejects = spectral.read_spectra()
+        self.labels = [*dict.fromkeys(labels_of(self.spectra))]
         counts = len(self.spectra), len(self._rejects)
         if review != 0 and not spectral.review_rate:
             rate = max(REVIEW_RATE, 4 * NormalDist().cdf(-spectral.for_targets(*counts).sigmas))

@@ -45,7 +45,9 @@ def run_survey(
         done[file] = outcome
         again = " (done before)" * (file in kept)
         print(f"{count}{file.path}: {_tally(outcome)}{again} → {file.folder}", flush=True)
-        for note in outcome.notes:
+        if outcome.light.startswith("estimated"):
+            print(f"The light was {outcome.light}.")
+        for note in filter(None, [outcome.caution, *outcome.notes]):
             log.warning("%s: %s", file.name, note)
     failed = {file: failed[file] for file in files if file in failed}
     if done:

@@ -41,6 +41,10 @@ def write_report(survey: Survey, path: Path) -> None:
     areas: dict[str, float] = defaultdict(float)
     for patch in survey.ground.patches if survey.ground else ():
         areas[patch.kind] += patch.area_m2
+    cautions = defaultdict(list)
+    for file, found in survey.files.items():
+        if found.caution:
+            cautions[found.caution].append(file.name)
     maps = [_map(survey.ground, pictured)] if survey.ground else []
     strips = [each for each in survey.files.items() if not each[1].pixel_m][:MAX_STRIPS]
     template.stream(
@@ -49,10 +53,11 @@ def write_report(survey: Survey, path: Path) -> None:
         cards=_cards(survey, pictured),
         unplaced=sum(each.best.lon is None for each in survey.candidates),
         areas=dict(areas),
+        cautions=cautions,
         views=maps + [_strip(*each, pictured) for each in strips],
         fills=FILLS,
         curves=[_curve(each) for each in survey.curves],
-        fill_ticks=[(_fill_x(fill), fill) for fill in (0.01, 0.03, 0.1, 0.3, 1)],
+        fill_ticks=[(_fill_x(fill), fill) for fill in (0.01, 0.03, 0.1, 0.3, 1, 4)],
     ).dump(str(path), "utf-8", "replace")
 
 
@@ -102,16 +107,14 @@ def _line(points: Array) -> str:
 
 
 def _fill_x(fill: float) -> float:
-    return float(PLOT[0] * (1 + math.log10(fill) / 2))
+    return float(PLOT[0] * math.log(fill / FILLS[0], FILLS[-1] / FILLS[0]))
 
 
 def _curve(curve: ChanceCurve) -> Context:
     x = [_fill_x(fill) for fill in FILLS]
-    detected, reviewed = (
-        _line(np.c_[x, (1 - np.array(shares)) * PLOT[1]])
-        for shares in (curve.detected, curve.reviewed)
-    )
-    return {"curve": curve, "detected": detected, "reviewed": reviewed}
+    shares = {"reviewed": curve.reviewed, "wrong": curve.if_wrong, "detected": curve.detected}
+    paths = {name: _line(np.c_[x, (1 - np.array(y)) * PLOT[1]]) for name, y in shares.items()}
+    return {"curve": curve, "paths": paths}
 
 
 def _map(ground: "SurveyMap", candidates: list[Candidate]) -> Context:

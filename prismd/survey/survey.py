@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from prismd.formats import places
+from prismd.pipeline.spectral.objects import is_doubted
 from prismd.survey import chance
 from prismd.survey.candidates import COLUMNS, Sighting, rank
 from prismd.survey.files import File
@@ -36,29 +37,25 @@ class Survey:
         cuts = [  # where a file had more places than it kept
             sigmas_of(found.sightings[-1])
             for found in done.values()
-            if sum(map(is_review, found.sightings)) == job.kept_for_review
+            if sum(is_review(each) - is_doubted(each) for each in found.sightings)
+            == job.kept_for_review
         ]
-        lowest = max(left_out or 0, job.options.least_sigmas, *cuts)
+        lowest = max(left_out or 0, job.options.review_sigmas, *cuts)
         self.review_sigmas = min(lowest, job.options.sigmas)
         """Every place above this is listed."""
-        self.curves = chance.curves(
-            [(found.trials, found.examined_pixels) for found in done.values() if found.trials],
-            [spectrum.name for spectrum in job.spectra],
-            job.options.sigmas,
-            self.review_sigmas,
-        )
+        self.curves = self._curves(*done.values())
+        self.own_curves = {file: self._curves(found) for file, found in done.items()}
+
+    def _curves(self, *files: Findings) -> list[chance.ChanceCurve]:
+        trials = [(found.trials, found.examined_pixels) for found in files if found.trials]
+        return chance.curves(trials, self.job.labels, self.review_sigmas)
 
     def write(self, out: Path) -> None:
         rows = [each.row() for each in self.candidates]
         places.write_csv(out / "candidates.csv", COLUMNS, rows)
-        if self.curves:
-            columns = "target", "fill", "detected", "detected_or_in_review"
-            shares = (
-                dict(zip(columns, (each.name, *np.round(values, 3).tolist()), strict=True))
-                for each in self.curves
-                for values in zip(chance.FILLS, each.detected, each.reviewed, strict=True)
-            )
-            places.write_csv(out / "chance.csv", columns, shares)
+        for file, found in self.files.items():
+            _write_chance(file.folder, self.own_curves[file], found.pixel_m)
+        _write_chance(out, self.curves, self.ground.pixel_m if self.ground else None)
         if self.ground:
             placed = (row for row in rows if row["error_m"] is not None)
             places.write_geojson(out / "candidates.geojson", map(places.point, rows))
@@ -69,3 +66,23 @@ class Survey:
 def _waypoint(row: places.Row) -> places.Row:
     text = "{label}, {tier}, {sigmas:.1f} sigma, within {error_m:.2f} m".format_map(row)
     return row | {"desc": text, "sym": "Flag, Blue" if row["tier"] == "review" else "Flag, Red"}
+
+
+def _write_chance(folder: Path, curves: list[chance.ChanceCurve], pixel_m: float | None) -> None:
+    columns = "target", "fill", "detected", "detected_or_in_review", "detected_if_wrong", "size_cm"
+    rows = [
+        (
+            each.name,
+            fill,
+            *np.round(shares, 3).tolist(),
+            pixel_m and round(100 * pixel_m * fill**0.5, 1),
+        )
+        for each in curves
+        for fill, *shares in zip(
+            chance.FILLS, each.detected, each.reviewed, each.if_wrong, strict=True
+        )
+    ]
+    if rows:
+        places.write_csv(
+            folder / "chance.csv", columns, (dict(zip(columns, row, strict=True)) for row in rows)
+        )

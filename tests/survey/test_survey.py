@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -130,6 +131,7 @@ def test_the_estimated_chance_is_near_the_share_really_found(tmp_path):
     )
     truth = write_survey(tmp_path / "flight", settings).objects
     survey(tmp_path / "flight", tmp_path)
+    areas = np.resize(settings.sizes_px, len(truth))[truth[:, 2] > 0]
     truth, curve, rows = (
         truth[truth[:, 2] > 0],
         table(tmp_path / "chance.csv"),
@@ -142,7 +144,7 @@ def test_the_estimated_chance_is_near_the_share_really_found(tmp_path):
         found = distances(truth, [row for row in rows if row["tier"] in tiers]).min(1) < 2 * PIXEL_M
         fills, shares = np.array([(row["fill"], row[column]) for row in curve], float).T
         assert 0.2 < found.mean() < 0.8
-        assert np.interp(truth[:, 2], fills, shares).mean() == pytest.approx(found.mean(), abs=0.1)
+        assert np.interp(areas, fills, shares).mean() == pytest.approx(found.mean(), abs=0.1)
 
 
 def test_a_bad_file_is_reported_and_the_next_run_does_only_that_one(flown, tmp_path, capsys):
@@ -241,13 +243,16 @@ def test_the_same_config_finds_the_same_places_live(flown):
     assert numbered == max(each.seq for each in messages if isinstance(each, Frame)) + 1
 
 
-def test_a_reflectance_target_against_raw_counts_is_refused(flown, tmp_path):
-    folder = flown[0]
-    done = prismd(
-        "detect", folder / "raw_0", "--target", folder / "target.csv", "--out", tmp_path, status=2
+def test_raw_counts_need_no_references_and_the_results_say_how_the_light_was_found(flown, tmp_path):
+    folder, calibrated, _ = flown
+    done = prismd("detect", folder / "raw_0", "--target", folder / "target.csv", "--out", tmp_path)
+    for text in done.stdout, (tmp_path / "report.html").read_text():
+        assert re.search("estimated from the scene.*, for uncalibrated data", text)
+    raw, expected = (
+        np.array([(d["x"], d["y"]) for d in map(json.loads, lines.read_text().splitlines())])
+        for lines in (tmp_path / "detections.jsonl", calibrated / "raw_0/detections.jsonl")
     )
-    assert "calibrate raw counts" in done.stderr
-    assert not list(tmp_path.iterdir())
+    assert (abs(raw - expected[:, None]).max(2).min(1) < 3).mean() >= 0.8
 
 
 @needs_gdal

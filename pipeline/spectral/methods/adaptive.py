@@ -13,11 +13,13 @@ from msgspec.structs import replace
 from prismd.formats.cube import Lines
 from prismd.messages import Array
 from prismd.pipeline.spectral.background import BackgroundStats
+from prismd.pipeline.spectral.light import Light
 from prismd.pipeline.spectral.method import SpectralScene
+from prismd.pipeline.spectral.methods.clipped import Completion
 from prismd.pipeline.spectral.methods.neighbours import Steps, Window
 from prismd.pipeline.spectral.methods.recursive import RecursiveBackground
 from prismd.pipeline.spectral.pixels import PixelBlock
-from prismd.pipeline.spectral.scored import NOBODY, Scored
+from prismd.pipeline.spectral.scored import NOBODY, Doubts, Scored
 from prismd.pipeline.spectral.whole import Blocks, each_stretch, learn_enough, learn_ground
 
 LEARNT_PIXELS = 60_000
@@ -39,6 +41,9 @@ NEW_LINES = 32
 class Filters(Protocol):
     """Fitted to one state of the background."""
 
+    completion: Completion
+    light: Light | None
+
     @property
     def planes(self) -> int: ...
 
@@ -59,6 +64,8 @@ class LocalMethod:
     to_sigmas: Callable[[Array], Array]
     least_evidence: Callable[[float], float]
     """The inverse of `to_sigmas`."""
+    reasons: tuple[str, ...]
+    """For doubting a pixel, as the last step numbers them."""
 
 
 class LocalDetector:
@@ -72,9 +79,13 @@ class LocalDetector:
             self._allowance = 0.0
             self._held: list[Array] = []
 
+    @property
+    def light(self) -> Light | None:
+        return self._filters.light
+
     def scan(self, data: Lines) -> Iterator[Scored]:
         def measure(blocks: Blocks) -> Array:
-            parts = [self._filters.measure(block)[0][:, : block.count] for block in blocks]
+            parts = [self._measure(block)[0][:, : block.count] for block in blocks]
             return np.concatenate(parts, 1)
 
         (lines, samples, _), basis, window = data.shape, self._scene.basis, None
@@ -88,7 +99,7 @@ class LocalDetector:
     def push(self, line: Array) -> Iterable[Scored]:
         block = self._recursive.load(line)
         self._follow()
-        planes, suspects, outliers = self._filters.measure(block)
+        planes, suspects, outliers = self._measure(block)
         earned = SUSPECT_SHARE * block.count
         self._allowance = min(self._allowance + earned, 100 * earned)
         left_out = NOBODY if suspects <= self._allowance else planes[-1].nonzero()[0]
@@ -110,9 +121,17 @@ class LocalDetector:
     def close(self) -> None:
         self._recursive.close()
 
+    def _measure(self, block: PixelBlock) -> tuple[Array, float, float]:
+        planes, *counts = self._filters.measure(block)
+        if block.valid_count < block.count and (completed := self._filters.completion.of(block)):
+            columns, pixels = completed
+            planes[:, columns] = self._filters.measure(pixels)[0][:, : len(columns)]
+        return planes, counts[0], counts[1]
+
     def _adopt(self, scene: SpectralScene, filters: Filters) -> None:
         self._scene, self.labels, self._filters = scene, scene.labels, filters
-        self._least = self._recipe.least_evidence(scene.options.least_sigmas)
+        limits = scene.options.least_sigmas, scene.options.sigmas
+        self._least, self._sure = map(self._recipe.least_evidence, limits)
         if scene.memory_lines:
             self._streaming = self._window(scene.data.shape[1], 1, None)
 
@@ -130,7 +149,7 @@ class LocalDetector:
         if lines:
             self._recursive.refit(self._scene)
             self._follow()
-        planes = (self._filters.measure(self._recursive.block.fill(line))[0] for line in lines)
+        planes = (self._measure(self._recursive.block.fill(line))[0] for line in lines)
         return [
             found for each in planes for found in self._threshold(self._streaming.push(each, 1))
         ]
@@ -138,11 +157,17 @@ class LocalDetector:
     def _threshold(self, planes: Array | None) -> Iterable[Scored]:
         if planes is None:
             return ()
-        count = len(self.labels)
-        found = Scored.of(planes[:count], planes[count:], self._least)
-        if len(found.hits):
-            found = replace(found, sigmas=self._recipe.to_sigmas(found.sigmas))
-        return (found,)
+        recipe, (scores, evidence, undoubted, reasons) = (
+            self._recipe,
+            planes.reshape(4, len(self.labels), -1),
+        )
+        if not np.fmax.reduce(undoubted, None) > self._least:
+            return (Scored(scores),)
+        found = Scored.of(scores, evidence, self._least)
+        vetoed = Scored.of(scores, undoubted * (evidence <= self._sure), self._sure)
+        why = [recipe.reasons[int(each)] for each in reasons[vetoed.hit_planes, vetoed.hits]]
+        doubts = Doubts(vetoed.hits, vetoed.hit_planes, recipe.to_sigmas(vetoed.sigmas), why)
+        return (replace(found, sigmas=recipe.to_sigmas(found.sigmas), doubts=doubts),)
 
 
 def _learn(recipe: LocalMethod, scene: SpectralScene) -> tuple[BackgroundStats, Filters]:

@@ -2,13 +2,17 @@
 
 Pixels are compared in the leading principal components of their binned spectra, whitened with
 diagonal loading. dₖ is the least distance to 16 pixels on a ring of radius k, which is small at
-edges, roads and fields. With q = RX over its ν degrees of freedom, and medians in a 13 × 13 window:
+edges, roads and fields. The far ring's radius is a quarter of the swath, and at least 64. With
+q = RX over its ν degrees of freedom, and medians in a 13 × 13 window:
 
     e = 2 max(0, q / median(q) − 1 − 4 √(2 / ν))   RX above its local level
     d = √(d₆² + 1 / ν + e)
-    o = ¼ max(d₂₀² − 1, d₆₄² − FAR_VARIANCE, 0), less what is common on the line
+    o = ¼ max(d₂₀² − 1, d_far² − FAR_VARIANCE, 0), less what is common on the line
     z = √((d² + o) / median(d))
     score = 0.3 z + 0.7 z under a 3 × 3 binomial blur
+
+A large object has no contrast with the near ring. Its significance comes from √(2 o / median(d)),
+with o from the far ring alone.
 """
 
 import math
@@ -33,14 +37,17 @@ from prismd.pipeline.compute.simd import (
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.spectral.background import BackgroundStats, median_rx, robust_sigma
 from prismd.pipeline.spectral.kernels import project, squared_lengths
+from prismd.pipeline.spectral.light import Light
 from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods.adaptive import RX_OUTLIER_RATIO, LocalDetector, LocalMethod
+from prismd.pipeline.spectral.methods.clipped import Completion
 from prismd.pipeline.spectral.methods.neighbours import (
     ALONG,
     RADIUS,
     Span,
     Steps,
     blurred,
+    far_ring,
     line_at,
     local_median,
     nearest_on_ring,
@@ -50,14 +57,17 @@ from prismd.pipeline.spectral.options import SpectralMethod
 from prismd.pipeline.spectral.pixels import PixelBlock
 
 SHAPE_BINS, COMPONENTS = 30, 10
-WIDE_RADIUS, FAR_RADIUS = 20, 64
+WIDE_RADIUS = 20
 """Wider rings find what is larger than the first."""
 WIDE_SHARE = 0.25
 """The weight of the squared distance from them."""
-FAR_SIGMAS = 4
+FAR_SIGMAS = 4.5
 """As far away as the third ring, any ground may differ by so many of its own deviations."""
+FAR_PIXELS = 7
+"""With fewer on that ring, one like the pixel is easily missed, and the distance counts less."""
 LINE_FACTOR = 16
-"""Distance from the wider rings counts beyond this many times what is common on the line."""
+"""Distance from the wider rings counts beyond this many times what is common on the line, which
+is 1 where half of it is odd. For a large object's evidence, that is cubed."""
 RX_WEIGHT = 2.0
 """The weight of RX beyond its local level."""
 GATE = 1.5
@@ -71,15 +81,17 @@ LOG_SIGMA = 1 / 3
 RX, INVERSE_DOF, FAR_VARIANCE, COUNT, FIRST = range(5)
 """The planes: q, 1 / ν, the square of `FAR_SIGMAS` deviations, the number of components, and the
 components, in which neighbours usually differ by 1. A stream keeps the binned spectra too."""
-WORK = 4
-DISTANCE, OUTER, NORMALISED, MAX_SCORE = range(WORK)
-"""The steps' planes: d, o, z, and a cap on the score that counts for significance."""
+WORK = 5
+DISTANCE, OUTER, NORMALISED, LARGE, MAX_SCORE = range(WORK)
+"""The steps' planes: d, o, z, a large object's evidence, and a cap on all evidence."""
 
 
 class Contrast:
     def __init__(self, scene: SpectralScene, ground: BackgroundStats) -> None:
         basis, count = ground.basis, COMPONENTS + 2 * len(scene.rejects)
         background = ground.regularised(scene.rejects, LIGHT_SIGMA, LIGHT_SIGMA)
+        self.completion = Completion(background, np.zeros((0, len(basis.bands))))
+        self.light: Light | None = scene.light if scene.spectra.foreign.any() else None
         averages, variances, axes = background.binned_pca(max(SHAPE_BINS, 2 * count))
         variances, axes = variances[-count:], axes[-count:]
         axes /= np.sqrt(variances + (axes @ averages) ** 2 @ background.loading)[:, None]
@@ -138,9 +150,9 @@ def _from_rings(span: Span, planes: Array, work: Array) -> None:
     for y in range(span.first, span.last):
         own, out = line_at(planes, y), line_at(work, y)
         components = FIRST, FIRST + int(own[COUNT, 0])
-        near = nearest_on_ring(span, planes, y, components, RADIUS)
-        wide = nearest_on_ring(span, planes, y, components, WIDE_RADIUS)
-        far = nearest_on_ring(span, planes, y, components, FAR_RADIUS)
+        near = nearest_on_ring(span, planes, y, components, (RADIUS, RADIUS))
+        wide = nearest_on_ring(span, planes, y, components, (WIDE_RADIUS, WIDE_RADIUS))
+        far = nearest_on_ring(span, planes, y, components, far_ring(span.samples, span.streaming))
         level = local_median(span, planes, y, RX, rows_of(span), True)
         valid = calm = splat(0)
         for x in range(0, span.samples, LANES):
@@ -154,12 +166,15 @@ def _from_rings(span: Span, planes: Array, work: Array) -> None:
             remote = _excess(load(far, 0, x), load(own, FAR_VARIANCE, x))
             outer = WIDE_SHARE * maximum(_excess(load(wide, 0, x), 1), remote)
             store(out, OUTER, x, outer)
+            seen = minimum(1, load(far, 1, x) / FAR_PIXELS)
+            store(out, LARGE, x, WIDE_SHARE * remote * seen * seen)
             counts = if_less(rx_excess, np.inf, 1, 0)
             valid, calm = valid + counts, calm + counts / (1 + outer)
         # What much of the line shares is a change of ground. The harmonic mean ignores objects.
-        common = LINE_FACTOR * (reduce_sum(valid) / max(reduce_sum(calm), 1e-20) - 1)
+        common = reduce_sum(valid) / max(reduce_sum(calm), 1e-20) - 1
         for x in range(0, span.samples, LANES):
-            store(out, OUTER, x, maximum(0, load(out, OUTER, x) - common))
+            store(out, OUTER, x, maximum(0, load(out, OUTER, x) - LINE_FACTOR * common))
+            store(out, LARGE, x, maximum(0, load(out, LARGE, x) - LINE_FACTOR * common**3))
 
 
 @inlined
@@ -179,31 +194,33 @@ def _normalise_by_clutter(span: Span, _: Array, work: Array) -> None:
             distance = sqrt(near * near + load(out, OUTER, x))
             own = distance / sqrt(clutter)
             store(out, NORMALISED, x, if_less(own, np.inf, own, 1))
-            store(
-                out,
-                MAX_SCORE,
-                x,
-                minimum(own, GATE * distance / maximum(clutter, load(along, 0, x))),
-            )
+            large = sqrt(2 * load(out, LARGE, x))
+            store(out, LARGE, x, large / sqrt(clutter))
+            most = GATE * maximum(large, distance) / maximum(clutter, load(along, 0, x))
+            store(out, MAX_SCORE, x, most)
 
 
 @kernel
 def _blur(span: Span, work: Array) -> Array:
-    out = np.empty((2, (span.last - span.first) * span.samples + LANES), np.float32)
+    out = np.empty((4, (span.last - span.first) * span.samples + LANES), np.float32)
     for y in range(span.first, span.last):
         line, blur = line_at(work, y), blurred(span, work, y, NORMALISED)
         for x in range(0, span.samples, LANES):
             score = (1 - BLUR_SHARE) * load(line, NORMALISED, x) + BLUR_SHARE * load(blur, 0, x)
             at, most = (y - span.first) * span.samples + x, load(line, MAX_SCORE, x)
             store(out, 0, at, if_less(most, np.inf, score, np.nan))
-            store(out, 1, at, minimum(score, most))
+            evidence = maximum(minimum(score, load(line, NORMALISED, x)), load(line, LARGE, x))
+            store(out, 1, at, minimum(evidence, most))
+            store(out, 2, at, evidence)
+            store(out, 3, at, 0)
     return out
 
 
 RECIPE = LocalMethod(
     Contrast,
-    Steps((_from_rings, _normalise_by_clutter), _blur, WORK, FAR_RADIUS),
+    Steps((_from_rings, _normalise_by_clutter), _blur, WORK, far=True),
     to_sigmas=lambda score: np.log(score) / LOG_SIGMA,
     least_evidence=lambda sigmas: math.exp(LOG_SIGMA * sigmas),
+    reasons=("its surroundings are as varied",),
 )
-CONTRAST = SpectralMethod(partial(LocalDetector, RECIPE), "nothing", rejects=True)
+CONTRAST = SpectralMethod(partial(LocalDetector, RECIPE), "nothing", rejects=True, adapts=0.015)

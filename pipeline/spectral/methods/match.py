@@ -3,12 +3,15 @@
 With the background's mean μ and regularised covariance Σ, s = target − μ and y = pixel − μ:
 
     m = sᵀΣ⁻¹y / √(sᵀΣ⁻¹s)             the matched filter, best where the spectrum is right
-    l = sᵀ(Σ + Λ)⁻¹y / σ               the same with diagonal loading, over its robust deviation
+    l = sᵀ(Σ + Λ + E)⁻¹y / σ           the same with diagonal loading, over its robust deviation
     r = max(¼, (yᵀΣ⁻¹y − m²) / RX₅₀)   the residual RX, over the median RX
     m', l'                             each less its local median (13 × 13 window)
     c = the local median of 1.25 |l'|  the clutter
     z = (m' / √r + 2 l' / ((1 + c) ⁴√r)) / 2
     score = max(z, 1.6 × z under a 3 × 3 binomial blur), since a target's size is unknown
+
+E is the covariance of the target's smooth error, and of the light's where that is estimated. Then
+the target is tried both as given and in that light, and each pixel keeps the better fit.
 
 Any outlier moves some filter. So the significance is scaled down where l' implies less than
 `min_fill` of the target, or the pixel's coarsely binned spectrum is at an angle to the target's.
@@ -36,8 +39,10 @@ from prismd.pipeline.compute.simd import (
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.spectral.background import Background, BackgroundStats, median_rx, robust_sigma
 from prismd.pipeline.spectral.kernels import project, squared_lengths
+from prismd.pipeline.spectral.light import Light, smooth_modes
 from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods.adaptive import RX_OUTLIER_RATIO, LocalDetector, LocalMethod
+from prismd.pipeline.spectral.methods.clipped import Completion
 from prismd.pipeline.spectral.methods.neighbours import (
     Span,
     Steps,
@@ -46,11 +51,12 @@ from prismd.pipeline.spectral.methods.neighbours import (
     local_median,
     rows_of,
 )
+from prismd.pipeline.spectral.methods.reservoir import spectra
 from prismd.pipeline.spectral.options import SpectralMethod
 from prismd.pipeline.spectral.pixels import PixelBlock
 
-MAX_LEVEL = 4.0
-"""Caps the local median and the clutter, in deviations, so that a large target can't hide."""
+MAX_LEVEL, MAX_CLUTTER = 2.0, 4.0
+"""Cap the local median and the clutter, in deviations, so that a large target can't hide."""
 BLUR_GAIN = 1.6
 """Blurring shrinks ground by about this factor, as neighbours are partly correlated."""
 TAIL_DOF = 16
@@ -66,28 +72,38 @@ LIGHT_SIGMA = 0.07
 SHAPE_BINS = 9
 SHAPE_ERROR = 0.03
 """A target's broad shape may be wrong by this share of its spectrum, in each direction."""
+LIGHT_ERROR_FILL = 0.2
+"""The filter allows for the light's error in a target that fills this share of a pixel."""
+LIGHT_PIXELS = 512
 MISFIT = 0.3
 """A pixel may leave unexplained this share of the energy that the target explains: 29°."""
 
 MEASURED = 6
 MF, LOADED, RESIDUAL, MIN_OUTPUT, MF_WEIGHT, SHAPE_SIMILARITY = range(MEASURED)
 """Each target's planes: m, l, r, the l of `min_fill`, the weight of m alone, and a similarity."""
-WORK = 6
-NET_MF, NET_LOADED, CLUTTER, CONFIDENCE, FUSED, MF_ALONE = range(WORK)
-"""The steps' planes: m', l', 1.25 |l'|, the factor on the significance, z, and m' weighted."""
+WORK = 7
+NET_MF, NET_LOADED, CLUTTER, CONFIDENCE, DOUBT, FUSED, MF_ALONE = range(WORK)
+"""The steps' planes: m', l', 1.25 |l'|, the factor on the significance and why, z, m' weighted."""
 
 
 class Match:
     def __init__(self, scene: SpectralScene, ground: BackgroundStats) -> None:
-        basis, count = ground.basis, len(scene.targets)
-        background = ground.regularised(scene.rejects, LIGHT_SIGMA)
-        mean, offsets = background.mean, scene.targets - background.mean
-        filters = np.array([background.solve(offsets), background.solve_loaded(offsets)])
+        basis, sought = ground.basis, len(scene.targets)
+        self.light = _light(scene, ground.sample)
+        variants, light_errors = _variants(scene, self.light)
+        targets, rejects = (np.concatenate(each) for each in np.split(variants, [sought], 1))
+        errors = np.concatenate(light_errors[:, :sought])
+        background, count = ground.regularised(rejects, LIGHT_SIGMA), len(targets)
+        mean, offsets = background.mean, targets - background.mean
+        self.completion = Completion(background, targets)
+        bends = SHAPE_ERROR * targets[:, None] * smooth_modes(len(mean))
+        tolerant = _tolerant(background, offsets, np.hstack([bends, LIGHT_ERROR_FILL * errors]))
+        filters = np.array([background.solve(offsets), tolerant])
         full = np.sqrt(np.maximum(np.einsum("ftb,tb->ft", filters, offsets), 1e-30))
         weights = basis.weights((filters / full[..., None]).reshape(2 * count, -1), mean)
         usual = np.maximum(robust_sigma(ground.sample, weights), 1e-3)
         weights[count:] /= usual[count:, None]
-        outline, self._shapes, scatter = _shapes(background, scene.targets)
+        outline, self._shapes, scatter = _shapes(background, targets, errors)
         others = basis.weights(np.vstack([mean / max(mean @ mean, 1e-30), outline]), mean)
         self._weights = np.concatenate([weights, others])
         self._whiten = basis.triangle(background.whiten, mean)
@@ -96,7 +112,7 @@ class Match:
         # Targets in the background shrink m, which the sample shows.
         mf_weight = 1 / usual[:count].clip(0.7, 1)
         self._numbers = np.array([least, mf_weight, scatter], np.float32)
-        self.planes = MEASURED * count + 1
+        self.planes = MEASURED * sought + 1
 
     def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
         planes = np.empty((self.planes, block.width), np.float32)
@@ -107,14 +123,48 @@ class Match:
         """Outputs are in deviations of the ground, whatever the filters."""
 
 
-def _shapes(background: Background, targets: Array) -> tuple[Array, Array, Array]:
+def _light(scene: SpectralScene, sample: PixelBlock) -> Light | None:
+    """On the ground that was seen last."""
+    valid = sample.valid.nonzero()[0]
+    if not scene.light or not len(valid):
+        return scene.light
+    return (
+        scene.light_on(spectra(sample.take(valid[:: len(valid) // LIGHT_PIXELS + 1])))
+        or scene.light
+    )
+
+
+def _variants(scene: SpectralScene, light: Light | None) -> tuple[Array, Array]:
+    """How the spectra may look, as (variants, spectra, bands), and each one's modes of error."""
+    (given, *_, foreign), (lit, changed) = scene.spectra, scene.spectra.under(light)
+    if not (light and changed.any()):
+        return given[None], np.zeros((1, len(given), 0, given.shape[1]))
+    errors = changed[:, None, None] * (lit - light.dark)[:, None] * light.errors
+    if (foreign == changed).all():
+        return lit[None], errors[None]
+    plain = np.where(foreign[:, None], lit, given)
+    return np.array([plain, lit]), np.array([errors * foreign[:, None, None], errors])
+
+
+def _tolerant(background: Background, offsets: Array, errors: Array) -> Array:
+    """(Σ + Λ + E)⁻¹s by Woodbury's identity, for each target's (modes, bands) of error."""
+    both = np.hstack([offsets[:, None], errors])
+    solved = background.solve_loaded(both.reshape(-1, both.shape[2])).reshape(both.shape)
+    inner = errors @ solved.mT
+    shares = np.linalg.solve(np.eye(errors.shape[1]) + inner[..., 1:], inner[..., :1])
+    return np.asarray(solved[:, 0] - (shares * solved[:, 1:]).sum(1))
+
+
+def _shapes(
+    background: Background, targets: Array, light_errors: Array
+) -> tuple[Array, Array, Array]:
     """Filters for the components of a broad shape; for each target, the weight of each component's
     square and the filter that finds the target in them; and ground's usual weighted energy."""
     averages, variances, axes = background.binned_pca(SHAPE_BINS)
     filters = axes @ averages
     scale = math.sqrt(max(variances.sum(), 1e-60))  # keeps any units within float32
     errors = SHAPE_ERROR**2 * np.einsum("tb,tb->t", targets, targets)
-    weights = 1 / (variances + errors[:, None])
+    weights = 1 / (variances + errors[:, None] + ((light_errors @ filters.T) ** 2).sum(1))
     offsets = (targets - background.mean) @ filters.T
     lengths = np.sqrt(np.maximum(np.einsum("tk,tk->t", offsets * weights, offsets), 1e-30))
     shapes = np.array([weights * scale**2, offsets * weights * scale / lengths[:, None]], "f4")
@@ -131,7 +181,8 @@ def _measure(
     shapes: Array,
     planes: Array,
 ) -> tuple[float, float]:
-    count, width = numbers.shape[1], planes.shape[1]
+    count, sought, width = numbers.shape[1], len(planes) // MEASURED, planes.shape[1]
+    best = np.empty((sought, LANES), np.float32)
     outputs = np.empty((len(weights) + 1, width), np.float32)
     light, outline, rx = outputs[2 * count :], outputs[2 * count + 1 :], outputs[len(weights) :]
     project(block, width, weights, outputs)
@@ -156,12 +207,15 @@ def _measure(
             fit = (MISFIT * explained + numbers[2, t]) / maximum(1e-20, energy - explained)
             similarity = minimum(1, maximum(fit, 1 / doubt))
             values = mf, loaded, residual, least, numbers[1, t] / doubt, similarity
+            score, own = _fuse(mf, loaded, residual) * similarity, t % sought
+            before = load(best, own, 0) if t >= sought else splat(np.nan)
+            store(best, own, 0, maximum(before, score))
             for k in range(MEASURED):
-                store(planes, MEASURED * t + k, s, values[k])
-            score = _fuse(mf, loaded, residual) * similarity
+                kept = if_less(score, before, load(planes, MEASURED * own + k, s), values[k])
+                store(planes, MEASURED * own + k, s, kept)
             suspect = if_less(SUSPECT_SCORE, if_less(least, loaded, score, 0), 1, suspect)
             odd = if_less(RX_OUTLIER_RATIO, residual, odd, 0)
-        store(planes, MEASURED * count, s, suspect)
+        store(planes, MEASURED * sought, s, suspect)
         suspects, outliers = suspects + suspect, outliers + odd
     return reduce_sum(suspects), reduce_sum(outliers)
 
@@ -184,11 +238,13 @@ def _subtract_median(span: Span, planes: Array, work: Array) -> None:
             level = local_median(span, planes, y, at + RESIDUAL, rows, False)
             for x in range(0, span.samples, LANES):
                 # The higher a pixel's residual is than its neighbours', the more must be target.
-                odd = load(own, RESIDUAL, x) / maximum(1, minimum(MAX_LEVEL, load(level, 0, x)))
+                odd = load(own, RESIDUAL, x) / maximum(1, minimum(MAX_CLUTTER, load(level, 0, x)))
                 net, least = load(out, NET_LOADED, x), load(own, MIN_OUTPUT, x)
                 asked = least * minimum(MAX_FILL_FACTOR, maximum(1, 4 * odd - 3))
                 share = minimum(1, net / maximum(1e-6, asked)) * if_less(least, net, 1, 0)
-                store(out, CONFIDENCE, x, share * share * share * load(own, SHAPE_SIMILARITY, x))
+                filled, similarity = share * share * share, load(own, SHAPE_SIMILARITY, x)
+                store(out, CONFIDENCE, x, filled * similarity)
+                store(out, DOUBT, x, if_less(similarity, filled, 1, 0))
                 # A normal variable's deviation is 1.25 times its mean size.
                 sizes = (
                     abs(load(out, NET_LOADED, x - 1)) + abs(net) + abs(load(out, NET_LOADED, x + 1))
@@ -205,7 +261,7 @@ def _normalise_by_clutter(span: Span, planes: Array, work: Array) -> None:
             own, out = line_at(planes, y)[MEASURED * t :], line_at(work, y)[WORK * t :]
             level = local_median(span, work, y, WORK * t + CLUTTER, rows_of(span), True)
             for x in range(0, span.samples, LANES):
-                clutter = if_less(load(level, 0, x), MAX_LEVEL, load(level, 0, x), MAX_LEVEL)
+                clutter = if_less(load(level, 0, x), MAX_CLUTTER, load(level, 0, x), MAX_CLUTTER)
                 mf, loaded = load(out, NET_MF, x), load(out, NET_LOADED, x)
                 score = _fuse(mf, loaded * 2 / (clutter + 1), load(own, RESIDUAL, x))
                 store(out, FUSED, x, if_less(score, np.inf, score, 0))
@@ -215,7 +271,7 @@ def _normalise_by_clutter(span: Span, planes: Array, work: Array) -> None:
 @kernel
 def _max_over_scales(span: Span, work: Array) -> Array:
     count = work.shape[1] // WORK
-    out = np.empty((2 * count, (span.last - span.first) * span.samples + LANES), np.float32)
+    out = np.empty((4 * count, (span.last - span.first) * span.samples + LANES), np.float32)
     for y in range(span.first, span.last):
         for t in range(count):
             line, blur = line_at(work, y)[WORK * t :], blurred(span, work, y, WORK * t + FUSED)
@@ -227,6 +283,8 @@ def _max_over_scales(span: Span, work: Array) -> Array:
                 at = (y - span.first) * span.samples + x
                 store(out, t, at, if_less(confidence, np.inf, score, np.nan))
                 store(out, count + t, at, evidence * confidence)
+                store(out, 2 * count + t, at, evidence)
+                store(out, 3 * count + t, at, load(line, DOUBT, x))
     return out
 
 
@@ -235,5 +293,6 @@ RECIPE = LocalMethod(
     Steps((_subtract_median, _normalise_by_clutter), _max_over_scales, WORK),
     to_sigmas=lambda score: np.sqrt(TAIL_DOF * np.log1p(score**2 / TAIL_DOF)),
     least_evidence=lambda sigmas: math.sqrt(TAIL_DOF * math.expm1(sigmas**2 / TAIL_DOF)),
+    reasons=("it holds too little of the target", "its broad shape is unlike the target's"),
 )
-MATCH = SpectralMethod(partial(LocalDetector, RECIPE), "target", rejects=True)
+MATCH = SpectralMethod(partial(LocalDetector, RECIPE), "target", rejects=True, adapts=0.15)

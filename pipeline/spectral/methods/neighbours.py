@@ -35,6 +35,7 @@ BEHIND = (-8, -6, -4, -2, 0)
 ALONG = (0, 0, 0, 0, 0)
 FIRST_LINES = 2 * RADIUS
 """These have none behind them, and look ahead instead."""
+FAR_RADIUS, MAX_FAR_RADIUS = 64, 320
 RING = np.exp(2j * np.pi * np.arange(16) / 16)
 
 Rows = tuple[int, int, int, int, int]
@@ -56,11 +57,12 @@ class Steps(NamedTuple):
     local: Sequence[Callable[[Span, Array, Array], None]]
     """These look at the ground around each pixel."""
     last: Callable[[Span, Array], Array]
-    """Looks at adjacent pixels. Returns each label's scores, then each label's evidence."""
+    """Looks at adjacent pixels. Returns four groups with a plane for each label: the score, the
+    evidence, the evidence before any doubt, and the number of the reason for doubt."""
     work: int
     """How many planes they leave for each label."""
-    reach: int = RADIUS
-    """How far the first one looks."""
+    far: bool = False
+    """Whether the first looks as far as `far_ring`, or only `RADIUS`."""
 
 
 class Window:
@@ -71,14 +73,15 @@ class Window:
     ) -> None:
         """It is pushed up to `at_once` lines, of a cube's `total`. A stream has none."""
         streaming = total is None
-        lines = steps.reach * (1 if streaming else 2) + FIRST_LINES + at_once
+        across, reach = far_ring(samples, streaming) if steps.far else (RADIUS, RADIUS)
+        lines = reach * (1 if streaming else 2) + FIRST_LINES + at_once
         lines = min(lines, total or lines)
         # Rows share their margins of NaN, and the first has a spare line before it.
-        columns = round_up(samples + steps.reach + LANES, 16)
+        columns = round_up(samples + across + LANES, 16)
         self.planes = np.full((lines + 1, planes, columns), np.nan, np.float32)[1:]
         self._work = np.empty((lines, labels * steps.work, columns), np.float32)
         self._steps, self._samples, self._streaming = steps, samples, streaming
-        self._lags = [0, 0] if streaming else [steps.reach, RADIUS]
+        self._lags = [0, 0] if streaming else [reach, RADIUS]
         self._known, self._done = 0, [0, 0, 0]
 
     def push(self, planes: Array, lines: int) -> Array | None:
@@ -104,6 +107,16 @@ class Window:
         if first == done[-1]:
             return None
         return self._steps.last(Span(first, done[-1], known, *rest), self._work)[:, :-LANES]
+
+
+@kernel
+def far_ring(samples: int, streaming: bool) -> tuple[int, int]:
+    """The radii across and along that clear an object a third as wide as the swath.
+
+    A stream finds such an object by its first lines.
+    """
+    radius = min(max(samples // 4, FAR_RADIUS), MAX_FAR_RADIUS)
+    return radius, FAR_RADIUS if streaming else radius
 
 
 @kernel
@@ -180,27 +193,43 @@ def blurred(span: Span, ring: Array, y: int, k: int) -> Array:
 
 
 @kernel
-def nearest_on_ring(span: Span, ring: Array, y: int, planes: tuple[int, int], radius: int) -> Array:
-    """(1, columns): the least squared distance, over a range of planes, from each pixel to one of
-    16 at `radius`. Those invalid, beyond an edge or not yet due are left out.
+def nearest_on_ring(
+    span: Span, ring: Array, y: int, planes: tuple[int, int], radii: tuple[int, int]
+) -> Array:
+    """(2, columns): the least squared distance, over a range of planes, from each pixel to one of
+    16 on a ring, and how many there were. Those invalid, beyond an edge or not yet due are not.
 
-    A wide ring shrinks where it reaches neither way, or whatever runs that way would be odd.
+    On the ring of `RADIUS`, the pixel halfway there must be as near: a road is unbroken, and a row
+    of objects is not. A wide ring shrinks where it reaches neither way, or whatever runs that way
+    would be odd.
     """
-    own, out = line_at(ring, y), np.empty((1, span.samples + LANES), np.float32)
+    own, out = line_at(ring, y), np.zeros((2, span.samples + LANES), np.float32)
     known = min(span.known, max(y + 1, FIRST_LINES)) if span.streaming else span.known
-    across = along = radius
-    if radius > RADIUS:
-        across, along = min(radius, (span.samples - 1) // 2), min(radius, max(y, known - 1 - y))
+    (across, along), wide = radii, radii[0] > RADIUS
+    if wide:
+        across, along = min(across, (span.samples - 1) // 2), min(along, max(y, known - 1 - y))
     for x in range(0, span.samples, LANES):
         store(out, 0, x, np.inf)
     for turn in RING:
-        row, dx = y + round(along * turn.imag), round(across * turn.real)
-        if 0 <= row < known:
-            other = line_at(ring, row)
+        dy, dx = along * turn.imag, across * turn.real
+        if 0 <= y + round(dy) < known:
+            other, between = line_at(ring, y + round(dy)), line_at(ring, y + round(dy / 2))
+            step, half_step = round(dx), round(dx / 2)
             for x in range(0, span.samples, LANES):
-                squared = splat(0)
-                for k in range(*planes):
-                    step = load(own, k, x) - load(other, k, x + dx)
-                    squared = fma(step, step, squared)
+                squared = _squared_distance(own, other, planes, x, step)
+                if wide:
+                    store(out, 1, x, load(out, 1, x) + if_less(squared, np.inf, 1, 0))
+                else:
+                    halfway = _squared_distance(own, between, planes, x, half_step)
+                    squared = maximum(halfway, squared)
                 store(out, 0, x, if_less(squared, load(out, 0, x), squared, load(out, 0, x)))
     return out
+
+
+@inlined
+def _squared_distance(own: Array, other: Array, planes: tuple[int, int], x: int, dx: int) -> Vector:
+    squared = splat(0)
+    for k in range(planes[0], planes[1]):
+        step = load(own, k, x) - load(other, k, x + dx)
+        squared = fma(step, step, squared)
+    return squared

@@ -12,6 +12,7 @@ from prismd.cli.options import (
     argument,
     given,
     option,
+    spectra,
 )
 from prismd.errors import InputError
 
@@ -62,9 +63,7 @@ def command(
 
     Example: prismd detect cube.hdr --target mine.csv --out results
     """
-    spectral = given(
-        targets=targets or None,
-        reject=reject or None,
+    spectral = spectra(targets, reject) | given(
         method=method,
         false_alarm_rate=false_alarm_rate,
         saturation=saturation,

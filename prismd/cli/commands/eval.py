@@ -79,12 +79,12 @@ def command(
     from prismd.evaluation import comparison
     from prismd.evaluation.mask import read_mask
     from prismd.formats.cube import open_cube
-    from prismd.formats.spectrum import read_spectrum
+    from prismd.formats.library import files_of, in_classes, read_targets
     from prismd.pipeline.spectral.options import SpectralOptions, find_method
     from prismd.settings import validated
 
-    cube, spectra = open_cube(data), [read_spectrum(path) for path in targets or ()]
-    rejects = [read_spectrum(path) for path in reject or ()]
+    cube, spectra = open_cube(data), read_targets(*in_classes(targets or ()))
+    rejects = read_targets(files_of(reject or ()), {})
     truth = read_mask(mask, cube, margin)
     region = region or (_unseen(model, cube) if model else None)
     truth = truth.within(region) if region else truth

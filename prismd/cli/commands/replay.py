@@ -17,6 +17,7 @@ from prismd.cli.options import (
     argument,
     given,
     option,
+    spectra,
 )
 from prismd.errors import InputError
 
@@ -66,9 +67,7 @@ def command(
         raise InputError(f"--speed is max or a factor above 0, not {speed!r}")
     factor = None if speed == "max" else float(speed)
     rig = load_rig(config) if config else None
-    changes = given(
-        targets=targets or None,
-        reject=reject or None,
+    changes = spectra(targets, reject) | given(
         method=method,
         model=model,
         false_alarm_rate=false_alarm_rate,

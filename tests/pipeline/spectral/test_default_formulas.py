@@ -61,12 +61,18 @@ def match(cube, target):
     y, s = pixels - mean, target - mean
     weights = np.linalg.solve(covariance, s)
     m = y @ weights / np.sqrt(s @ weights)
-    loaded = y @ np.linalg.solve(covariance + np.diag(loading), s)
+    bands = np.linspace(0, 1, BANDS)
+    error = (
+        0.03**2 * np.outer(target, target) * np.exp(-0.5 * ((bands[:, None] - bands) / 0.15) ** 2)
+    )
+    variances, axes = np.linalg.eigh(error / np.outer(target, target))
+    error = (axes[:, -6:] * variances[-6:]) @ axes[:, -6:].T * np.outer(target, target)
+    loaded = y @ np.linalg.solve(covariance + np.diag(loading) + error, s)
     loaded /= robust_sigma(loaded)
     rx = rx_of(y, covariance)
     usual_rx = max(BANDS, quantile(rx[:: len(rx) // 128 + 1], 0.5))
     r = np.maximum(0.25, (rx - m**2) / usual_rx).reshape(LINES, SAMPLES)
-    m, loaded = (x.reshape(r.shape) - local_median(x, "edge").clip(max=4) for x in (m, loaded))
+    m, loaded = (x.reshape(r.shape) - local_median(x, "edge").clip(max=2) for x in (m, loaded))
     size = abs(loaded)
     size[:, 1:-1] = (size[:, :-2] + size[:, 1:-1] + size[:, 2:]) / 3
     clutter = local_median(1.25 * size, "reflect").clip(max=4)
@@ -84,6 +90,10 @@ def nearest_on_ring(features, radius):
             row, x = y + round(along * turn.imag), 64 + round(across * turn.real)
             if 0 <= row < LINES:
                 squared = ((padded[row, x : x + SAMPLES] - features[y]) ** 2).sum(1)
+                if radius == 6:
+                    row, x = y + round(3 * turn.imag), 64 + round(3 * turn.real)
+                    halfway = ((padded[row, x : x + SAMPLES] - features[y]) ** 2).sum(1)
+                    squared = np.maximum(squared, halfway)
                 nearest[y] = np.minimum(nearest[y], squared)
     return nearest
 
@@ -102,7 +112,7 @@ def contrast(cube):
     q, spread = rx_of(pixels - mean, covariance).reshape(near.shape) / BANDS, (2 / BANDS) ** 0.5
     level = local_median(q, "reflect").clip(min(1, 2 * spread))
     d = np.sqrt(near + 1 / BANDS + 2 * (q / level - 1 - 4 * spread).clip(0))
-    outer = np.maximum(wide - 1, far - (4 / unit) ** 2).clip(0) / 4
+    outer = np.maximum(wide - 1, far - (4.5 / unit) ** 2).clip(0) / 4
     outer = (outer - 16 * (stats.hmean(1 + outer, 1, keepdims=True) - 1)).clip(0)
     z = np.sqrt((d**2 + outer) / local_median(d, "reflect").clip(0.1))
     return 0.3 * z + 0.7 * blurred(z)

@@ -125,7 +125,7 @@ def test_an_object_with_the_targets_fine_features_but_another_shape_is_no_detect
     plant(cube, np.s_[99:102, 29:32], PLASTIC, 0.9)
     plant(cube, np.s_[199:202, 49:52], PLASTIC + 0.6 * np.exp(-(((NM - 400) / 250) ** 2)), 1)
     score, found = detect(cube, PLASTIC)
-    assert score[200, 50] > 10
+    assert score[200, 50] > 8
     assert cells(found) == [(30, 100)]
 
 

@@ -206,7 +206,7 @@ def test_stored_settings_take_a_new_methods_rate_unless_one_was_given(given, sig
 def test_part_of_a_detection_is_not_offered_for_review_as_well():
     sigmas = np.array([[6, 2.5, 4, 0, 4]])
     objects = ObjectFinder(
-        "", ["anomaly"], SpectralOptions(method="sr", review_rate=1e-3, **STRICT)
+        "", ["anomaly"], [], SpectralOptions(method="sr", review_rate=1e-3, **STRICT), 5
     )
     found = objects.add(0, [0], Scored.of(sigmas, sigmas, 2)) + objects.close()
     assert [each.box for each in found] == [(0, 0, 3, 1), (4, 0, 5, 1)]

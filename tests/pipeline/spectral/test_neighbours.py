@@ -67,13 +67,17 @@ def test_the_nearest_on_the_ring_is_the_least_distance_to_a_known_line(shape, st
     padded = np.pad(planes, ((6, 6), (0, 0), (6, 6)), constant_values=np.inf)
     ring = np.round(6 * np.exp(1j * np.pi * np.arange(16) / 8)) + 6 + 6j
     expected = np.full((lines, samples), np.inf)
-    for x, y in zip(ring.real.astype(int), ring.imag.astype(int), strict=True):
-        due = (
-            FIRST_LINES - (y - 6) if streaming and y > 6 else lines
-        )  # only the first lines look ahead
-        squared = ((padded[y : y + lines, :, x : x + samples] - planes) ** 2).sum(1)
-        expected[:due] = np.minimum(expected, squared)[:due]
-    ours = by_line(nearest_on_ring, planes, (0, 2), 6, streaming=streaming)
+    halfway = np.round(3 * np.exp(1j * np.pi * np.arange(16) / 8)) + 6 + 6j
+
+    def squared(step):
+        x, y = int(step.real), int(step.imag)
+        return ((padded[y : y + lines, :, x : x + samples] - planes) ** 2).sum(1)
+
+    for step, half in zip(ring, halfway, strict=True):
+        ahead = int(step.imag) - 6
+        due = FIRST_LINES - ahead if streaming and ahead > 0 else lines  # only the first look ahead
+        expected[:due] = np.minimum(expected, np.maximum(squared(step), squared(half)))[:due]
+    ours = by_line(nearest_on_ring, planes, (0, 2), (6, 6), streaming=streaming)
     assert np.allclose(ours, expected, atol=1e-5)
 
 

@@ -194,7 +194,7 @@ def test_a_frame_that_is_no_line_is_refused(stage, line, cause):
 )
 def test_objects_are_the_connected_components_that_hold_a_hit(sigmas, cuts, method):
     options = SpectralOptions(method=method, false_alarm_rate=1e-6)
-    objects, found, y = ObjectFinder("vnir", ("plastic",), options), [], 0
+    objects, found, y = ObjectFinder("vnir", ("plastic",), [], options, 9), [], 0
     for lines in np.split(sigmas, sorted(cuts)):
         found += objects.add(y, [0] * len(lines), Scored.of(*[lines.reshape(1, -1)] * 2, least=2))
         y += len(lines)
