@@ -5,12 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from prismd.formats.unstated import CONVERTER_CEILINGS
 from prismd.messages import Array, Optics, Sensor
 from prismd.pipeline.compute.buffers import read_only
 from prismd.pipeline.jit import kernel
-
-CONVERTER_CEILINGS = np.array([1_023, 4_095, 16_383, 65_472, 65_520, 65_532])
-"""Of 10, 12 and 14 bits, at either end of a 16-bit word."""
 
 
 def ceilings(frames: Array, saturation: float) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prismd.formats.capture import focal_length_px
+from prismd.formats.capture import focal_length_px, start_of
 from prismd.formats.cube import Cube
 from prismd.formats.grid import Grid, metres_per_degree
 from prismd.formats.line_times import dropped_before, line_period, line_times
@@ -22,6 +22,8 @@ class Swath:
         self._camera, self._samples = camera, cube.data.shape[1]
         self._focal_px = camera.options.focal_length_px(self._samples, focal_length_px(cube.fields))
         times, self._time_error_s = line_times(cube, log)
+        start = start_of(cube.fields)
+        self._to_utc_s = log.to_utc_s(start[0]) if start else 0
         ends_s = times[[0, -1]] + camera.options.time_offset_s
         self._track = Track(log.during(ends_s[0] - AROUND_S, ends_s[1] + AROUND_S))
         self.period_s = line_period(times)
@@ -38,7 +40,7 @@ class Swath:
         return np.where(y <= len(self._start_s), start + (y - line) * (end - start), np.nan)
 
     def utc_s(self, y: Array) -> Array:
-        return self.time_s(y) + self._camera.options.time_offset_s
+        return self.time_s(y) + self._camera.options.time_offset_s + self._to_utc_s
 
     def at_time(self, x: Array, time_s: Array) -> Places:
         right_px = x - self._samples / 2

@@ -18,7 +18,8 @@ MAX_INPUT_VALUES = 2**28
 ANY_IMAGE = Sensor(layout="planes")
 
 Layout = Literal["v5", "v8", "v8-transposed", "end-to-end"]
-"""`[1, N, 5+C]`, `[1, 4+C, N]` (also YOLO11), `[1, N, 4+C]` and `[1, N, 6]`."""
+"""`[1, N, 5+C]`, `[1, 4+C, N]` (also YOLO11), `[1, N, 4+C]` and `[1, N, 6]` or YOLOv7's
+`[N, 7]`."""
 
 PYRAMIDS = [(8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32, 64), (16, 32), (4, 8, 16)]
 """The strides at which YOLO networks place anchors."""
@@ -53,11 +54,14 @@ class YoloModel:
         tables = [each for each in self.onnx.outputs if len(each.shape) == 3]
         self._output = (tables or self.onnx.outputs)[0].name  # YOLOv5 may put out raw maps too
         self._proven: set[tuple[int, ...]] = set()
+        self._lists_boxes = False
         output = self.run(np.full((self.channels, *self.size), GREY, np.float32))
+        layout = layout or ("end-to-end" if self._lists_boxes else None)
         self.layout = self._choose_layout(output, len(self.names), layout)
         self._check_values(output.T if self.layout == "v8" else output, len(self.names))
         self.iou = self.card.iou or (0.45 if self.layout == "v5" else 0.7)
-        self.most_boxes = len(output) or None if self.layout == "end-to-end" else None
+        padded = self.layout == "end-to-end" and not self._lists_boxes
+        self.most_boxes = len(output) or None if padded else None
         """Where the model has a limit of its own."""
 
     def label(self, index: int) -> str:
@@ -74,6 +78,8 @@ class YoloModel:
                 raise
             why = " ".join(str(error).split())
             self._refuse(f"it fails on an image of {image.shape[2]}×{image.shape[1]}: {why}")
+        if np.shape(output)[1:] == (7,):  # YOLOv7's rows of image, box, class and score
+            self._lists_boxes, output = True, output[output[:, 0] == 0][None, :, [1, 2, 3, 4, 6, 5]]
         if np.ndim(output) != 3 or not len(output) or output.dtype.kind != "f":
             self._refuse(f"its output {list(np.shape(output))} is not a table of boxes")
         self._proven.add(image.shape)

@@ -42,9 +42,11 @@ def focal_length_px(fields: dict[str, str]) -> float | None:
 def start_of(fields: dict[str, str]) -> tuple[float, float] | None:
     """When the first line was taken, in UTC seconds since 1970, and how far off that may be."""
     text = fields.get("acquisition time", "")
-    day = re.search(r"\d{4}-\d\d-\d\d", fields.get("acquisition date", ""))
-    clock = re.search(r"UTC TIME: *([\d:.]+)", fields.get("start time", ""))  # Specim
-    if day and clock:
+    date = fields.get("acquisition date", "")  # Specim, which names the order of its parts
+    date = re.sub(r"(?i)(.*dd-mm-yyyy.*?)(\d\d)-(\d\d)-(\d{4})", r"\4-\3-\2", date)
+    day = re.search(r"\d{4}-\d\d-\d\d", date)
+    stated = f"{fields.get('gps start time')} {fields.get('start time')}"  # the receiver's first
+    if day and (clock := re.search(r"UTC TIME: *([\d:.]+)", stated)):
         text = f"{day[0]}T{clock[1]}"
     try:
         start = datetime.fromisoformat(text)

@@ -1,17 +1,21 @@
 """A hyperspectral cube, or the planes of an image, wherever its values are kept."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from msgspec import structs
 
 from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.capture import optics_of
 from prismd.formats.grid import Grid, envi_grid
+from prismd.formats.signatures import ARRAY_FORMATS, format_of
+from prismd.formats.unstated import USUAL_FILL, find_ceiling, find_fill
+from prismd.formats.validity import valid_values
 from prismd.messages import Array, Frame, Gap, Optics, Sensor
 
 
@@ -41,15 +45,16 @@ class Cube:
     data: Lines
     sensor: Sensor
     missing_lines: int = 0
-    """Lines that the header promises after the end of the data."""
+    """Lines that the header promises after the end of the data, or with the shutter closed."""
     rate_hz: float | None = None
     grid: Grid | None = None
     """Where an orthorectified cube lies."""
     path: Path | None = None
     """The data file."""
     fields: dict[str, str] = field(default_factory=dict)
-    """Those of its ENVI header."""
+    """Those of its ENVI header, or what another format says in their place."""
     time_ns: int = 0
+    why_missing: str = "the data file is shorter than its header says"
 
     @property
     def optics(self) -> Optics:
@@ -66,20 +71,18 @@ class Cube:
 
     def gaps(self, source: str, time_ns: int) -> Iterator[Gap]:
         if self.missing_lines:
-            detail = "the data file is shorter than its header says"
-            yield Gap.of(source, time_ns, self.data.shape[0], self.missing_lines, detail)
+            yield Gap.of(source, time_ns, self.data.shape[0], self.missing_lines, self.why_missing)
 
 
 CubeLike = Cube | Array | str | PathLike[str]
 
 
 def open_cube(cube: CubeLike) -> Cube:
-    """Open a GeoTIFF, map an ENVI file named by its header or its data, or wrap an array."""
+    """Open a file, named by its header or its data, or wrap an array."""
     if isinstance(cube, Cube):
         return cube
     if isinstance(cube, str | PathLike):
-        path = Path(cube)
-        return _geotiff(path) if is_tiff(path) else _envi(path)
+        return _with_gains(_with_ceiling(_with_fill(stored_cube(Path(cube)))))
     masked = isinstance(cube, np.ma.MaskedArray)
     try:
         array = np.ma.filled(cube.astype(np.float32), np.nan) if masked else np.asarray(cube)
@@ -91,26 +94,85 @@ def open_cube(cube: CubeLike) -> Cube:
             f"not {array.dtype} with the shape {array.shape}"
         )
     envi.check_size(len(array), array.shape[1], array.shape[2], "the array")
-    return Cube("array", array, Sensor(saturation=envi.largest_value(array.dtype)))
+    ignore = None if array.dtype.kind == "u" else USUAL_FILL
+    return Cube("array", array, Sensor(saturation=envi.largest_value(array.dtype), ignore=ignore))
 
 
 def is_tiff(path: Path) -> bool:
     return path.suffix.lower() in (".tif", ".tiff") and path.is_file()
 
 
-def _geotiff(path: Path) -> Cube:
-    from prismd.formats.geotiff import GeoTiff
+def stored_cube(path: Path) -> Cube:
+    """The values as the file holds them, and only what it states of them."""
+    header, path = (path, path) if is_tiff(path) else envi.find_files(path)
+    if (form := format_of(path)) in ARRAY_FORMATS:
+        from prismd.formats.arrays import read_arrays
 
-    data = GeoTiff(path)
-    return Cube(path.stem, data, data.sensor, grid=data.grid, path=path)
+        data, fields, grid = read_arrays(path, form)
+    elif (tiff := form == "TIFF" or is_tiff(path)) or envi.is_esri(header):
+        from prismd.formats.geotiff import read_raster
+
+        data, fields, grid = read_raster(path, "GTiff" if tiff else "EHdr")
+    else:
+        return _envi(header, path)
+    envi.check_size(data.shape[0], data.shape[1], data.shape[2], str(path))
+    if not data.shape[0]:
+        raise InputError(f"{path}: its cube has no lines")
+    sensor = envi.sensor_of(fields, data.shape[2], data[:1].dtype)
+    return Cube(path.stem, data, sensor, grid=grid, path=path, fields=fields)
 
 
-def _envi(path: Path) -> Cube:
-    header_path, data_path = envi.find_files(path)
+def _envi(header_path: Path, path: Path) -> Cube:
     header = envi.read_header(header_path)
     if header.is_library:
         raise InputError(f"{path}: this is a spectral library, not a cube; give it as a target")
-    data, name, fields = envi.map_data(header, data_path), data_path.stem, header.fields
-    missing = header.lines - len(data)
-    grid = envi_grid(fields, name)
-    return Cube(name, data, header.sensor, missing, header.rate_hz, grid, data_path, fields)
+    data, name, fields = envi.map_data(header, path), path.stem, header.fields
+    grid, dark = envi_grid(fields, name), fields.get("autodarkstartline", "")  # Specim
+    cube = Cube(
+        name, data, header.sensor, header.lines - len(data), header.rate_hz, grid, path, fields
+    )
+    if dark.isdecimal() and 0 < (lines := int(dark)) < len(data):
+        why = "the shutter was closed"
+        return replace(cube, data=data[:lines], missing_lines=header.lines - lines, why_missing=why)
+    return cube
+
+
+def _with_fill(cube: Cube) -> Cube:
+    """−9999 is never ground. Another fill may be a true value too, so only whole pixels go."""
+    data = cube.data
+    if data[:1].dtype.kind == "u":
+        return cube
+    sensor = structs.replace(cube.sensor, ignore=cube.sensor.ignore or USUAL_FILL)
+    fill = find_fill(data.__getitem__, data.shape[0])
+    if fill is None or not valid_values(np.array(fill), sensor):
+        return replace(cube, sensor=sensor)
+
+    def read(lines: slice) -> Array:
+        return np.where(((stored := data[lines]) == fill).all(2, keepdims=True), 0, stored)
+
+    return replace(cube, data=LazyLines(data.shape, read), sensor=sensor)
+
+
+def _with_ceiling(cube: Cube) -> Cube:
+    """Files of raw counts seldom say how many of their bits the converter fills."""
+    sensor, dtype = cube.sensor, cube.data[:1].dtype
+    counts = dtype.kind in "ui" and dtype.itemsize > 1 and sensor.units != "reflectance"
+    if not counts or sensor.scale != 1 or sensor.saturation != envi.largest_value(dtype):
+        return cube
+    ceiling = find_ceiling(cube.data.__getitem__, cube.data.shape)
+    return replace(cube, sensor=structs.replace(sensor, saturation=ceiling or sensor.saturation))
+
+
+def _with_gains(cube: Cube) -> Cube:
+    """Masks apply to the stored values, and leave NaN."""
+    if not (gains := envi.gains(cube.fields, cube.data.shape[2])):
+        return cube
+    gain, offset = np.array(gains, np.float32)
+
+    def read(lines: slice) -> Array:
+        stored = cube.data[lines]
+        valid = valid_values(stored, cube.sensor) & stored.any(2, keepdims=True)
+        return np.asarray(np.where(valid, stored, np.float32("nan")) * gain + offset, np.float32)
+
+    sensor = structs.replace(cube.sensor, saturation=None, ignore=None)
+    return replace(cube, data=LazyLines(cube.data.shape, read), sensor=sensor)

@@ -10,10 +10,17 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.capture import focal_length_px, optics_of
-from prismd.formats.cube import Cube, is_tiff, open_cube
+from prismd.formats.cube import Cube, is_tiff, stored_cube
 from prismd.formats.grid import Grid, envi_grid
-from prismd.formats.line_times import dropped_before, line_period, read_stamps, times_beside
-from prismd.formats.navigation import FIELDS, log_beside, log_format, read_log
+from prismd.formats.line_times import (
+    dropped_before,
+    has_clock_times,
+    line_period,
+    read_stamps,
+    times_beside,
+)
+from prismd.formats.navigation import CONVENTIONS, FIELDS, log_beside, log_format, read_log
+from prismd.formats.signatures import ARRAY_FORMATS, format_of, start_of_file, wrong_format
 from prismd.formats.spectrometers import USGS_DELETED, read_measured
 from prismd.formats.spectrum import choose, split_choice
 from prismd.formats.table import read_table
@@ -38,21 +45,24 @@ def describe(given: Path) -> str:
 
 
 def _facts(path: Path) -> Facts:
-    if is_tiff(path):
-        return _geotiff(path)
-    if path.suffix.lower() == ".hdr":
-        return _envi(path, path)
-    if beside := envi.companions(path):
-        return _envi(path, beside[0])
+    form, beside = format_of(path), envi.companions(path)
+    header = path if path.suffix.lower() == ".hdr" else beside[0] if beside else None
+    if is_tiff(path) or form in ("TIFF", *ARRAY_FORMATS):
+        return _cube(path, form)
+    if header and beside and (is_tiff(beside[0]) or envi.is_esri(header)):
+        return _cube(path, "TIFF" if is_tiff(beside[0]) else "ESRI")
+    if header:
+        return _envi(path, header)
     if path.suffix == ".times" or path.name.startswith("frameIndex"):
         return _stamps(path)
     if log_format(path):
         return _log(path)
     if path.suffix.lower() in envi.DATA_SUFFIXES[1:]:
         envi.find_files(path)  # says which headers it looked for
-    with path.open("rb") as file:
-        title = file.readline(200)
-    return _channels(path) if re.search(rb"Record=\d+: Wavel", title) else _spectrum(path)
+    if form not in ("text", "unknown binary"):
+        raise wrong_format(path, "`info` describes cubes, spectra, navigation logs and recordings")
+    usgs = re.search(rb"Record=\d+: Wavel", start_of_file(path, 200))
+    return _channels(path) if usgs else _spectrum(path)
 
 
 def _envi(path: Path, header_path: Path) -> Facts:
@@ -73,19 +83,19 @@ def _envi(path: Path, header_path: Path) -> Facts:
     if not has_data:
         yield "data", "none: found no data file beside the header"
         return
-    cube = open_cube(path)
+    cube = stored_cube(path)
     yield from _values(cube)
     if cube.missing_lines:
-        yield "missing", f"the last {cube.missing_lines:,} lines: the data file is cut short"
+        yield "missing", f"the last {cube.missing_lines:,} lines: {cube.why_missing}"
     if log := cube.path and log_beside(cube.path):
         yield "navigation", log.name
     if stamps := cube.path and times_beside(cube.path):
         yield from list(_stamps(stamps))[1:]
 
 
-def _geotiff(path: Path) -> Facts:
-    cube = open_cube(path)
-    yield "format", f"GeoTIFF, {cube.data[:1].dtype.name}"
+def _cube(path: Path, form: str) -> Facts:
+    cube = stored_cube(path)
+    yield "format", f"{form.replace('TIFF', 'GeoTIFF')}, {cube.data[:1].dtype.name}"
     yield from _layout(cube.data.shape, cube.sensor)
     yield from _place(cube.grid, *cube.data.shape[:2])
     yield from _values(cube)
@@ -154,8 +164,11 @@ def _channels(path: Path) -> Facts:
 
 
 def _stamps(path: Path) -> Facts:
-    stamps = read_stamps(path)
     yield "format", "the time stamps of a cube's lines"
+    if has_clock_times(path):
+        yield "time stamps", "in Headwall's newer layout, which gives no positions"
+        return
+    stamps = read_stamps(path)
     period = f", {line_period(stamps):.6g} apart" if len(stamps) > 1 else ""
     yield "time stamps", f"{len(stamps):,}{period}"
     dropped = dropped_before(stamps)
@@ -167,7 +180,10 @@ def _log(path: Path) -> Facts:
     yield "format", f"{log.format} navigation log"
     start = datetime.fromtimestamp(log.time_s.min(), UTC)
     since = start.strftime("%F %T" if log.dated else "%T")
-    yield "readings", f"{len(log.time_s):,} over {np.ptp(log.time_s):.5g} s from {since} UTC"
+    scale = "UTC" if log.dated or log.format == "NMEA" else "GPS time"
+    yield "readings", f"{len(log.time_s):,} over {np.ptp(log.time_s):.5g} s from {since} {scale}"
+    yield from zip(("time scale", "heights"), CONVENTIONS[log.format], strict=True)
+    yield "positions", f"{np.isfinite(log.readings[:, 0]).sum():,}"
     for name, values in zip(FIELDS[:3], log.readings.T, strict=False):
         yield name, _range(values, ".9g")
     yield "attitude", "yes" if np.isfinite(log.readings[:, 3]).any() else "none"

@@ -1,6 +1,7 @@
 """ENVI headers and their data files."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.signatures import ARRAY_FORMATS, format_of, start_of_file, wrong_format
 from prismd.formats.wavelengths import in_nanometres
 from prismd.messages import Array, Sensor
 
@@ -56,24 +58,42 @@ class EnviHeader:
 
 
 def find_files(path: Path) -> tuple[Path, Path]:
-    """The header and the data file, given either."""
-    if not path.is_file():
-        raise InputError(f"there is no file {path}")
+    """The header and the data file, given either. A file that describes itself may be both."""
+    form, raw = format_of(path), DATA_SUFFIXES + SPECTRUM_SUFFIXES
     if path.suffix.lower() == ".hdr":
-        names = [path.stem + suffix for suffix in DATA_SUFFIXES + SPECTRUM_SUFFIXES]
-        return path, _first(path, "data file", names)
-    return _first(path, "ENVI header", [f"{path.name}.hdr", f"{path.stem}.hdr"]), path
+        names = [path.stem + suffix for suffix in raw]
+        if data := _first(path, names) or _described_by(path):
+            return path, data
+        raise InputError(f"{path}: found no data file beside it; tried {', '.join(names)}")
+    if form == "TIFF" or form in ARRAY_FORMATS:
+        return path, path
+    if header := _first(path, names := [f"{path.name}.hdr", f"{path.stem}.hdr"]):
+        if form in ("unknown binary", "text") or path.suffix.lower() in raw:
+            return header, path
+    elif form == "unknown binary" or (form == "text" and path.suffix.lower() in raw):
+        raise InputError(f"{path}: found no ENVI header beside it; tried {', '.join(names)}")
+    raise wrong_format(
+        path,
+        "a cube is ENVI, ESRI, TIFF, HDF5, NetCDF, MATLAB or NumPy. gdal_translate converts "
+        "other rasters, and pictures are searched with a YOLO --model",
+    )
 
 
 def companions(path: Path) -> list[Path]:
     """The header of a data file or the data of a header; nothing for any other file."""
-    usual = path.suffix.lower() in (".hdr", *DATA_SUFFIXES, *SPECTRUM_SUFFIXES)
-    if not usual and not path.with_name(f"{path.name}.hdr").is_file():
-        return []
-    try:
-        return [each for each in find_files(path) if each != path]
-    except InputError:
-        return []
+    suffix = path.suffix.lower()
+    with suppress(InputError):
+        if suffix in (".hdr", *DATA_SUFFIXES, *SPECTRUM_SUFFIXES):
+            return [each for each in find_files(path) if each != path]
+        headers = filter(
+            Path.is_file, [path.with_name(f"{path.name}.hdr"), path.with_suffix(".hdr")]
+        )
+        return [header for header in headers if find_files(header)[1] == path][:1]
+    return []
+
+
+def is_esri(header: Path) -> bool:
+    return bool(re.search(rb"(?im)^\s*nrows\s+\d", start_of_file(header)))
 
 
 def natural_order(path: Path) -> list[str | int]:
@@ -82,14 +102,22 @@ def natural_order(path: Path) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def _first(known: Path, wanted: str, names: list[str]) -> Path:
+def _first(known: Path, names: list[str]) -> Path | None:
     if exact := next(filter(Path.is_file, map(known.with_name, names)), None):
         return exact
     present = {each.name.lower(): each for each in known.parent.iterdir() if each.is_file()}
-    for name in names:
-        if name.lower() in present:
-            return present[name.lower()]
-    raise InputError(f"{known}: found no {wanted} beside it; tried {', '.join(names)}")
+    return next((present[name.lower()] for name in names if name.lower() in present), None)
+
+
+def _described_by(path: Path) -> Path | None:
+    """The header's namesake of any suffix that has the size it states, or else a TIFF."""
+    with suppress(InputError):
+        header = read_header(path)
+        size = header.offset + header.lines * header.line_bytes
+        for each in sorted(path.parent.iterdir()):
+            if each.stem == path.stem and each != path and each.stat().st_size == size:
+                return each
+    return _first(path, [f"{path.stem}.tif", f"{path.stem}.tiff"])
 
 
 def read_header(path: Path) -> EnviHeader:
@@ -128,7 +156,7 @@ def _header(fields: dict[str, str]) -> EnviHeader:
     offset = _count(fields, "header offset", 0)
     rate = _number(fields, "fps") or _number(fields, "framerate")
     rate = rate if rate and 0 < rate < np.inf else None
-    sensor = _sensor(fields, samples if _is_library(fields) and bands == 1 else bands, dtype)
+    sensor = sensor_of(fields, samples if _is_library(fields) and bands == 1 else bands, dtype)
     return EnviHeader(lines, samples, bands, dtype, interleave, offset, sensor, rate, fields)
 
 
@@ -137,7 +165,9 @@ def _is_library(fields: dict[str, str]) -> bool:
     return "spectral library" in fields.get("file type", "").lower()
 
 
-def _sensor(fields: dict[str, str], bands: int, dtype: np.dtype[Any]) -> Sensor:
+def sensor_of(fields: dict[str, str], bands: int, dtype: np.dtype[Any]) -> Sensor:
+    """What the stored values mean, apart from any `gains`."""
+
     def per_band(key: str) -> Array:
         values = _numbers(fields, key)
         if len(values) not in (0, bands) or not np.isfinite(values).all():
@@ -158,16 +188,34 @@ def _sensor(fields: dict[str, str], bands: int, dtype: np.dtype[Any]) -> Sensor:
     scale = _number(fields, "reflectance scale factor")
     if scale is not None and not 0 < scale < np.inf:
         raise InputError(f"reflectance scale factor is {scale:g}; it must be above 0")
-    ignore = _number(fields, "data ignore value")
+    ignore, gain = _number(fields, "data ignore value"), _numbers(fields, "data gain values")
+    # A gain as small as 1 / 10,000 states the same scale as the factor does, not a further one.
+    divisor = scale if scale and not (len(gain) and gain.max() < scale**-0.5) else 1.0
+    if len(gain) and not gains(fields, bands):
+        divisor /= float(gain[0])
     return Sensor(
         units="reflectance" if scale else "unknown",
-        scale=scale or 1.0,
+        scale=divisor,
         saturation=_number(fields, "ceiling") or largest_value(dtype),
         ignore=ignore if ignore is not None and np.isfinite(ignore) else None,
         wavelength_nm=wavelength_nm,
         fwhm_nm=fwhm_nm,
         bad_bands=tuple(np.flatnonzero(per_band("bbl") == 0).tolist()),
     )
+
+
+def gains(fields: dict[str, str], bands: int) -> tuple[Array, Array] | None:
+    """Each band's gain and offset, unless `Sensor.scale` says all that they do."""
+    gain, offset = (_numbers(fields, f"data {key} values") for key in ("gain", "offset"))
+    if {len(gain), len(offset)} - {0, 1, bands} or not np.isfinite([*gain, *offset]).all():
+        raise InputError(f"data gain and offset values need a number for each of {bands} bands")
+    gain, offset = np.resize(gain if len(gain) else 1.0, bands), np.resize(offset, bands)
+    return (gain, offset) if offset.any() or np.ptp(gain) or gain[0] <= 0 else None
+
+
+def listed(values: Any) -> str:
+    """Numbers as a header would hold them."""
+    return ", ".join(map(str, np.ravel(values).astype(float).tolist()))
 
 
 def _numbers(fields: dict[str, str], key: str) -> Array:

@@ -1,136 +1,161 @@
-"""GeoTIFF cubes and maps, through GDAL."""
+"""TIFF and ESRI cubes, and GeoTIFF maps, through GDAL."""
 
 import re
 import warnings
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import numpy as np
 import rasterio
-from rasterio.enums import MaskFlags
+from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
 from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.grid import Grid, grid_of
-from prismd.formats.validity import valid_values
-from prismd.formats.wavelengths import in_nanometres
-from prismd.messages import Array, Sensor
+from prismd.formats.stretches import MAX_STRETCH_BYTES, STRETCH_BYTES, Stretches
+from prismd.messages import Array
 
-STRETCH_BYTES = 8 << 20
-"""Lines are read and written this many at a time, since each call costs milliseconds."""
-KEPT_BYTES, MAX_TILE_ROW_BYTES = 384 << 20, 4 << 30
 GDAL_CACHE_BYTES = 32 << 20
 """GDAL's own choice is a twentieth of all memory."""
 NAMED = re.compile(r"(?i)(?<!\d)(\d+(?:\.\d+)?) *(?:nm|nano|micro|[uµ]m)|^(\d+(?:\.\d+)?)$")
 """A wavelength in a band's description: with its unit, or alone."""
 
 
-def open_raster(path: Path, *how: Any, **profile: Any) -> Any:
-    """A local GeoTIFF. Other GDAL formats can name further files and servers, and are refused."""
+def open_raster(path: Path, *how: Any, page: int = 0, driver: str = "GTiff", **profile: Any) -> Any:
+    """A local file of one format. Others can name further files and servers, and are refused."""
+    name = f"GTIFF_DIR:{page}:{path.absolute()}" if page else path.absolute()
     try:
         with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            return rasterio.open(path.absolute(), *how, driver="GTiff", **profile)
+            return rasterio.open(name, *how, driver=driver, **profile)
     except RasterioError as error:
-        raise InputError(f"{path}: not usable as a GeoTIFF: {error}") from None
+        form = "a GeoTIFF" if driver == "GTiff" else "an ESRI raster"
+        raise InputError(f"{path}: not usable as {form}: {error}") from None
 
 
-class GeoTiff:
-    """A cube's values as `Lines`, with their meaning and their place."""
-
-    def __init__(self, path: Path) -> None:
-        self._lock = Lock()
-        file = open_raster(path)
-        self._file = file = open_raster(path, num_threads="all_cpus") if file.compression else file
-        self.shape: tuple[int, ...] = file.height, file.width, file.count
-        self.grid = grid_of(file)
-        envi.check_size(file.height, file.width, file.count, str(path))
-        if "complex" in file.dtypes[0]:
-            raise InputError(f"{path}: a cube holds real numbers, not {file.dtypes[0]}")
-        self.dtype = np.dtype(file.dtypes[0])
-        self._scales, self._offsets = np.array([file.scales, file.offsets], np.float32)
-        self._rescaled = bool(self._offsets.any() or np.ptp(self._scales) or self._scales[0] <= 0)
-        tall = min(file.block_shapes[0][0], file.height)
-        row_bytes = tall * file.width * file.count * self.dtype.itemsize
-        if row_bytes > MAX_TILE_ROW_BYTES:
-            raise InputError(
-                f"{path}: a row of tiles may have {MAX_TILE_ROW_BYTES >> 30} GB; use strips"
-            )
-        self._step = tall * max(1, STRETCH_BYTES // row_bytes)
-        kept = max(2, KEPT_BYTES // max(row_bytes, STRETCH_BYTES))
-        self._stretch = lru_cache(kept)(partial(_read, file, self._step))
-        self.sensor = self._sensor()
-
-    def __getitem__(self, lines: slice, /) -> Array:
-        first, last, _ = lines.indices(self.shape[0])
-        tops = range(first - first % self._step, last, self._step)
-        with self._lock:
-            parts = [self._stretch(top)[max(first - top, 0) : last - top] for top in tops]
-            parts = parts or [self._stretch(0)[:0]]
-        stored = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if not self._rescaled:
-            return stored
-        values: Array = (stored * self._scales + self._offsets).astype(np.float32)
-        raw = Sensor(saturation=envi.largest_value(self.dtype), ignore=self._file.nodata)
-        values[~valid_values(stored, raw) | ~stored.any(2, keepdims=True)] = np.nan
-        return values
-
-    def _sensor(self) -> Sensor:
-        file = self._file
-        tags = [_lower(file.tags(b) | file.tags(b, ns="IMAGERY")) for b in file.indexes]
-        named = [NAMED.search(text or "") for text in file.descriptions]
-        described = [{"nm": found[1] or found[2]} if found else {} for found in named]
-        centres = _per_band(tags, "wavelength") or _per_band(tags, "central_wavelength_um")
-        widths = _per_band(tags, "fwhm") or [1000 * each for each in _per_band(tags, "fwhm_um")]
-        wavelength_nm, fwhm_nm = in_nanometres(
-            np.array(centres or _per_band(described, "nm")), np.array(widths)
+def read_raster(path: Path, driver: str) -> tuple[Stretches, dict[str, str], Grid | None]:
+    """A cube's values, the ENVI keys that would describe them, and its map."""
+    file = open_raster(path, driver=driver)
+    if "complex" in file.dtypes[0]:
+        raise InputError(f"{path}: a cube holds real numbers, not {file.dtypes[0]}")
+    dtype, pages = np.dtype(file.dtypes[0]), _pages(path, file)
+    if file.compression:
+        file = open_raster(path, num_threads="all_cpus")
+    block = *file.block_shapes[0], file.count if _is_by_pixel(file) else 1
+    shape = file.height, file.width, len(pages) or file.count
+    if pages:  # each stretch opens every page, so they are long
+        rows = MAX_STRETCH_BYTES // 2 // (file.width * len(pages) * dtype.itemsize)
+        block, read = (
+            (max(block[0], min(rows, file.height)), *block[1:]),
+            partial(_stack, path, pages),
         )
-        factor = _per_band([_lower(file.tags() | file.tags(ns="ENVI"))], "reflectance_scale_factor")
-        factor = [value for value in factor if value > 0]
-        as_stored, nodata = not self._rescaled, file.nodata
-        return Sensor(
-            units="reflectance" if factor else "unknown",
-            scale=(factor[0] if factor else 1 / file.scales[0]) if as_stored else 1.0,
-            saturation=envi.largest_value(self.dtype) if as_stored else None,
-            ignore=nodata if as_stored and nodata is not None and np.isfinite(nodata) else None,
-            wavelength_nm=wavelength_nm,
-            fwhm_nm=fwhm_nm,
-            bad_bands=tuple(band for band, good in enumerate(_per_band(tags, "bbl")) if not good),
-        )
+    else:
+        read = partial(_read, file, None)
+    data, bands = Stretches(path, shape, dtype, block, read), shape[2]
+    if not pages and _ends_in_alpha(file, data):
+        bands -= 1
+        data = Stretches(path, (*shape[:2], bands), dtype, block, partial(_read, file, bands))
+    return data, _fields(path, file, bands), grid_of(file)
 
 
-def _read(file: Any, most: int, top: int) -> Array:
-    """Up to `most` lines, in the file's own order of bands and samples."""
-    window = Window(0, top, file.width, rows := min(most, file.height - top))
+def _pages(path: Path, file: Any) -> list[int]:
+    """Those of a stack that has a band on each; none for one page, with any overviews."""
+    pages = [int(name.split(":")[1]) for name in file.subdatasets]
+    stated = re.search(r"(?m)^images=(\d+)", file.tags().get("TIFFTAG_IMAGEDESCRIPTION", ""))
+    if stated and int(stated[1]) > max(len(pages), 1):
+        raise InputError(f"{path}: this ImageJ stack lists only some of its pages; save it as ENVI")
+    return pages
+
+
+def _stack(path: Path, pages: list[int], top: int, rows: int) -> Array:
+    with open_raster(path) as first:
+        stored = np.empty((len(pages), rows, first.width), first.dtypes[0])
+    for plane, page in zip(stored, pages, strict=True):
+        with open_raster(path, page=page) as file:
+            if (file.count, file.shape, file.dtypes[0]) != (1, first.shape, stored.dtype.name):
+                raise InputError(
+                    f"{path}: its {len(pages)} pages are not one band each, of one size and type; "
+                    "save each in a file of its own"
+                )
+            plane[:] = _read(file, None, top, rows)[..., 0]
+    return stored.transpose(1, 2, 0)
+
+
+def _is_by_pixel(file: Any) -> bool:
+    return bool(file.profile.get("interleave") == "pixel")
+
+
+def _ends_in_alpha(file: Any, data: Stretches) -> bool:
+    """GDAL calls any fourth band of bytes alpha, infrared too; a true one is mostly 0 or full."""
+    named = (
+        file.colorinterp[-1] == ColorInterp.alpha or str(file.descriptions[-1]).lower() == "alpha"
+    )
+    if not named or file.count == 1:
+        return False
+    band = data[file.height // 2 : file.height // 2 + 1][..., -1]
+    return bool(np.isin(band, (0, 1, 255, 65_535)).mean() > 0.5)
+
+
+def _read(file: Any, alpha: int | None, top: int, rows: int) -> Array:
+    """In the file's own order of bands and samples. What is transparent or masked becomes zeros."""
+    window = Window(0, top, file.width, rows)
     stored = np.empty((rows, file.width, file.count), file.dtypes[0])
-    if file.profile.get("interleave") != "pixel":
+    if not _is_by_pixel(file):
         stored = stored.reshape(file.count, rows, file.width).transpose(1, 2, 0)
-    try:
-        with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
-            file.read(window=window, out=stored.transpose(2, 0, 1))
-            if MaskFlags.per_dataset in file.mask_flag_enums[0]:  # a pixel of zeros has no data
-                stored[file.read_masks(1, window=window) == 0] = 0
-    except RasterioError:
-        raise InputError(f"{file.name}: damaged or cut short near line {top}") from None
-    stored.flags.writeable = False
-    return stored
+    with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
+        file.read(window=window, out=stored.transpose(2, 0, 1))
+        if file.mask_flag_enums[0] == [MaskFlags.per_dataset]:
+            stored[file.read_masks(1, window=window) == 0] = 0
+    if alpha:
+        stored[stored[..., alpha] == 0] = 0
+    return stored[..., :alpha]
+
+
+def _fields(path: Path, file: Any, bands: int) -> dict[str, str]:
+    """Each band's own metadata, or else the file's, or else that of a header beside it."""
+    whole = _lower(file.tags() | file.tags(ns="ENVI"))
+    if file.driver == "GTiff" and (beside := envi.companions(path)):
+        whole = envi.read_header(beside[0]).fields | whole
+    tags = [
+        _lower(file.tags(band) | file.tags(band, ns="ENVI") | file.tags(band, ns="IMAGERY"))
+        for band in file.indexes[:bands]
+    ]
+
+    def per_band(key: str) -> list[float]:
+        own = _numbers([each.get(key, "") for each in tags], bands)
+        return own or _numbers(whole.get(key, "").strip("{} ").split(","), bands)
+
+    named = (NAMED.search(text or "") for text in file.descriptions[:bands])
+    described = _numbers([found[1] or found[2] if found else "" for found in named], bands)
+    factor = _numbers([whole.get("reflectance scale factor", "")], 1)
+    scales, offsets = file.scales[:bands], file.offsets[:bands]
+    lists = {
+        "wavelength": per_band("wavelength") or per_band("central wavelength um") or described,
+        "fwhm": per_band("fwhm") or [1000 * each for each in per_band("fwhm um")],
+        "bbl": per_band("bbl"),
+        "reflectance scale factor": [value for value in factor if value > 0],
+        "data ignore value": _numbers([file.nodata], 1)
+        or _numbers([whole.get("data ignore value")], 1),
+        "data gain values": scales if set(scales) != {1} else per_band("data gain values"),
+        "data offset values": offsets if any(offsets) else per_band("data offset values"),
+    }
+    return {key: envi.listed(values) for key, values in lists.items() if values}
 
 
 def _lower(tags: dict[str, str]) -> dict[str, str]:
-    return {key.lower().replace(" ", "_"): value for key, value in tags.items()}
+    return {key.lower().replace("_", " "): value for key, value in tags.items()}
 
 
-def _per_band(tags: list[dict[str, str]], key: str) -> list[float]:
-    """Empty unless every band has the number."""
+def _numbers(texts: list[Any], count: int) -> list[float]:
+    """Empty unless there are so many."""
     try:
-        values = [float(each[key]) for each in tags]
-    except (KeyError, ValueError):
+        values = [*map(float, texts)]
+    except (TypeError, ValueError):
         return []
-    return values if np.isfinite(values).all() else []
+    return values if len(values) == count and np.isfinite(values).all() else []
 
 
 def write_map(
@@ -138,9 +163,9 @@ def write_map(
 ) -> None:
     """Write float32 (rows, columns, planes), with NaN for no data."""
     rows, columns, count = planes.shape
-    place = {"crs": grid.crs, "transform": rasterio.Affine(*grid.transform), "nodata": np.nan}
-    size = {"height": rows, "width": columns, "count": count, "dtype": "float32"}
-    options = {"compress": "deflate", "zlevel": 1, "num_threads": "all_cpus"} if packed else {}
+    place: Any = {"crs": grid.crs, "transform": rasterio.Affine(*grid.transform), "nodata": np.nan}
+    size: Any = {"height": rows, "width": columns, "count": count, "dtype": "float32"}
+    options: Any = {"compress": "deflate", "zlevel": 1, "num_threads": "all_cpus"} if packed else {}
     step = max(1, STRETCH_BYTES // planes[0].nbytes)
     with (
         rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES),

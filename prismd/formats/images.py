@@ -1,6 +1,8 @@
 """Reading image files."""
 
 import dataclasses
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,16 +20,18 @@ from prismd.messages import Array, Sensor
 COLOURS = ("red", "green", "blue")
 SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 MAX_VALUES = 2**30
+MAX_RAW_VALUES = 80_000_000
+"""Each takes some 50 bytes on its way to Stokes images."""
 
 
-def read_image(path: Path, alpha: bool = False) -> tuple[Array, Sensor]:
+def read_image(path: Path, alpha: bool = False, most: int = MAX_VALUES) -> tuple[Array, Sensor]:
     """(planes, rows, columns) at the file's own depth, upright and without opacity.
 
     With `alpha`, a picture is left as it is stored, and any opacity is its last plane.
     """
     with path.open("rb") as file:
         try:
-            tiff = _read_tiff(file) if path.suffix.lower() in (".tif", ".tiff") else None
+            tiff = _read_tiff(file, most) if path.suffix.lower() in (".tif", ".tiff") else None
             stack, colour = tiff or _read_picture(path, alpha)
         except Exception as error:  # the readers and their codecs share no narrower base
             why = "it is empty, cut short or too large" if isinstance(error, cv2.error) else error
@@ -35,12 +39,54 @@ def read_image(path: Path, alpha: bool = False) -> tuple[Array, Sensor]:
     return np.ascontiguousarray(stack), Sensor(layout="planes", planes=COLOURS if colour else ())
 
 
-def read_raw(path: Path) -> Array:
-    """One image: (rows, columns) if it `is_grey`, or else with R, G and B last."""
-    planes, sensor = read_image(path)
-    if len(planes) > 1 and not sensor.planes:
-        raise InputError(f"{path}: it holds {len(planes)} images; save each in a file of its own")
-    return np.asarray(planes[0] if is_grey(planes) else np.dstack(list(planes)))
+def read_raw(path: Path, size: str | None = None) -> Array:
+    """The one image of `read_pages`."""
+    first, *others = read_pages(path, size)
+    if others:
+        raise InputError(
+            f"{path}: it holds {1 + len(others)} images; save each in a file of its own"
+        )
+    return first
+
+
+def read_pages(path: Path, size: str | None = None) -> list[Array]:
+    """Each is (rows, columns) if it `is_grey`, or else has R, G and B last.
+
+    A file without a header needs its `size`, as in `2448x2048`, here or in its name.
+    """
+    if path.suffix.lower() in (".raw", ".bin"):
+        return [_read_headerless(path, size)]
+    if _stated_pixels(path) > MAX_RAW_VALUES:
+        raise InputError(f"{path}: it has more than {MAX_RAW_VALUES:,} pixels; crop it")
+    planes, sensor = read_image(path, most=4 * MAX_RAW_VALUES)
+    if not sensor.planes:
+        return [*planes]
+    return [planes[0] if is_grey(planes) else np.dstack(list(planes))]
+
+
+def _stated_pixels(path: Path) -> float:
+    """By its header, since OpenCV tells a size only by decoding."""
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            return image.width * image.height
+    except Image.DecompressionBombError:
+        return np.inf
+    except (OSError, ValueError):  # `read_image` will say what is wrong, if anything is
+        return 0
+
+
+def _read_headerless(path: Path, size: str | None) -> Array:
+    if not (found := re.search(r"(\d+)[x×](\d+)", size or path.stem)):
+        raise InputError(f"{path}: a file without a header needs a size, as in --size 2448x2048")
+    (columns, rows), stored = map(int, found.groups()), path.stat().st_size
+    if not 0 < columns * rows <= MAX_RAW_VALUES or stored / (columns * rows) not in (1, 2):
+        raise InputError(
+            f"{path}: {stored:,} bytes are not one frame of {found[0]} in 8 or 16 bits, with up to "
+            f"{MAX_RAW_VALUES:,} pixels; check --size, and save packed formats unpacked"
+        )
+    return np.fromfile(path, f"<u{stored // (columns * rows)}").reshape(rows, columns)
 
 
 def open_image(path: Path, camera: Sensor | None = None) -> Cube:
@@ -94,13 +140,13 @@ def _read_picture(path: Path, alpha: bool) -> tuple[Array, bool]:
     return np.stack([*planes[2::-1], *planes[3:]]), len(planes) >= 3
 
 
-def _read_tiff(file: Any) -> tuple[Array, bool] | None:
+def _read_tiff(file: Any, most: int) -> tuple[Array, bool] | None:
     """Its pages or its samples are the planes. None if they need converting, as a palette does."""
     with tifffile.TiffFile(file) as tiff:
         first, page = tiff.series[0], tiff.pages.first
         series = [each for each in tiff.series if each.shape == first.shape]
-        if first.size * len(series) > MAX_VALUES:
-            raise ValueError(f"it holds more than {MAX_VALUES:,} values")
+        if first.size * len(series) > most:
+            raise ValueError(f"it holds more than {most:,} values; crop it")
         if page.photometric not in (1, 2) and page.bitspersample <= 8 and first.ndim <= 3:
             return None
         if page.compression in tifffile.TIFF.DECOMPRESSORS:

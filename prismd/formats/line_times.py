@@ -1,5 +1,6 @@
 """When each line of a cube was taken, and which lines the sensor dropped."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -10,21 +11,34 @@ from prismd.formats.capture import start_of
 from prismd.formats.cube import Cube
 from prismd.formats.envi import MAX_LINES
 from prismd.formats.navigation import NavLog
+from prismd.formats.signatures import start_of_file
 from prismd.formats.table import read_table
 from prismd.messages import Array, Gap
 
 SETTLING_LINES = 8
+SAME_RECORDING_S = 60
+"""A cube's own clock is this close to its sync sentences."""
 
 
 def times_beside(data: Path) -> Path | None:
-    number = re.sub(r"^raw_", "", data.stem)
+    number = re.sub(r"^raw_|(_rdk?|_rf)+$", "", data.stem)
     names = [f"{data.name}.times", f"{data.stem}.times", f"frameIndex_{number}.txt"]
     return next(filter(Path.is_file, map(data.with_name, names)), None)
+
+
+def has_clock_times(index: Path) -> bool:
+    """Newer Headwall indexes have times of day, where the others have ticks."""
+    return bool(re.search(rb"(?m)^\s*\d+\s+\S+\s+\d\d?:\d\d:\d\d", start_of_file(index)))
 
 
 def read_stamps(path: Path, lines: int = 0) -> Array:
     """Each line's time stamp on the sensor's own clock, from a `.times` or `frameIndex` file."""
     indexed = path.suffix.lower() != ".times"
+    if indexed and has_clock_times(path):
+        raise InputError(
+            f"{path}: this newer Headwall index can't place lines; put each line's UTC seconds "
+            "since 1970 in a .times file, or search the orthorectified cube"
+        )
     table = read_table(path) if indexed else read_table(path, "\t; ")
     rows = table.rows
     if not indexed and table.names and len(rows) < lines:  # is that text a title, or a lost stamp?
@@ -68,6 +82,9 @@ def line_period(stamps: Array) -> float:
 def dropped_lines(cube: Cube) -> dict[int, int]:
     """For each line that follows dropped ones, how many."""
     path = cube.path and not cube.grid and times_beside(cube.path)
+    if path and has_clock_times(path):
+        logging.getLogger(__name__).warning("%s: dropped lines can't be told from it", path)
+        return {}
     dropped = dropped_before(read_stamps(path)) if path else np.zeros(0, int)
     return {y: int(dropped[y]) for y in np.flatnonzero(dropped).tolist()}
 
@@ -82,6 +99,17 @@ def line_times(cube: Cube, log: NavLog) -> tuple[Array, float]:
     """When each line was taken, on the log's clock, and how many seconds that may be off."""
     lines = cube.data.shape[0] + cube.missing_lines
     path, start = cube.path and times_beside(cube.path), start_of(cube.fields)
+    if log.format == "HySpex":
+        if len(log.time_s) != lines:
+            raise InputError(
+                f"{cube.name}: {lines} lines, but {len(log.time_s)} rows in {log.name}"
+            )
+        return log.time_s, 0.0
+    if not path and log.sync is not None:
+        synced, error_s = _by_sync(log.sync, lines, cube.rate_hz)
+        own = start and abs(synced[0] + log.to_utc_s(start[0]) - start[0]) < SAME_RECORDING_S
+        if (own or cube.name == log.name) and np.isfinite(error_s):
+            return synced, error_s
     stamps = (
         read_stamps(path, lines)[:lines] if path else np.arange(lines) / (cube.rate_hz or np.nan)
     )
@@ -107,6 +135,15 @@ def line_times(cube: Cube, log: NavLog) -> tuple[Array, float]:
             f"{cube.name}: nothing says when it was taken; give its header an 'acquisition time' "
             "in UTC, or put UTC seconds since 1970 in a .times file"
         )
-    if not log.dated:
-        times = times - np.round((times[0] - log.time_s[[0, -1]].mean()) / 86_400) * 86_400
-    return times, error_s
+    return times - log.to_utc_s(times[0]), error_s
+
+
+def _by_sync(sync: Array, lines: int, rate_hz: float | None) -> tuple[Array, float]:
+    """A straight line through Specim's frame numbers, which count from 1 and wrap. NaN if none."""
+    frames, time_s, late_s = sync.T
+    steps, step_s = np.diff(frames), np.diff(time_s)
+    rising = (steps > 0) & (step_s > 0)
+    rate = steps[rising].sum() / step_s[rising].sum() if rising.any() else rate_hz or np.nan
+    line = frames[0] - 1 + np.r_[0, np.where(steps < 0, np.round(rate * step_s), steps).cumsum()]
+    first_s = time_s - line / rate
+    return np.median(first_s) + np.arange(lines) / rate, float(np.ptp(first_s) + np.median(late_s))

@@ -1,6 +1,6 @@
-"""Navigation logs from Headwall, Resonon and NMEA receivers.
+"""Navigation logs, whatever wrote them.
 
-All times here are UTC, in seconds since 1970.
+All times here are UTC, in seconds since 1970, unless a log has no date.
 """
 
 import re
@@ -15,15 +15,37 @@ from typing import Literal
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats import trajectories
+from prismd.formats.gps_time import DAY_S, WEEK_S, as_utc, leap_s
 from prismd.formats.grid import metres_per_degree
+from prismd.formats.signatures import start_of_file, wrong_format
 from prismd.formats.table import read_table
 from prismd.messages import Array, Pose
 
 MAX_LOG_BYTES = 1 << 30
-GPS_EPOCH_S = 315_964_800
 FIELDS = ("lon", "lat", "altitude_m", "roll_deg", "pitch_deg", "heading_deg", "error_m")
 NMEA_SUFFIXES = (".nav", ".nmea", ".gps")
-HEADWALL_HEADING = re.compile(rb"(?i)Roll\s+Pitch\s+Yaw\s+Lat\w*\s+Lon\w*\s+Alt")
+MARKS = {
+    "Headwall": rb"(?i)Roll\s+Pitch\s+Yaw\s+Lat\w*\s+Lon\w*\s+Alt",
+    "ArduPilot": rb"\A(\xa3\x95\x80|FMT, *128)",
+    "PX4": rb"\AULog",
+    "RTKLIB": rb"(?m)^% *(GPST|UTC|JST)[ ,]",
+    "NMEA": rb"\$(G[A-Z]{4}|[A-Z]{2}(GGA|RMC|ZDA|HDT)|PASHR),",
+    "CSV": rb"(?im)^(?=.*time)(?=.*\b_?lat)(?=.*\b_?lon)[^\d\n]*(\d[^\d\n]*){0,9}$",
+}
+CONVENTIONS = {
+    "Headwall": ("UTC", "as the receiver was set up"),
+    "Resonon": ("GPS time", "above the ellipsoid"),
+    "NMEA": ("UTC", "above sea level"),
+    "SBET": ("GPS seconds of the week", "above the ellipsoid"),
+    "HySpex": ("GPS seconds of the week or day", "as exported, usually above the ellipsoid"),
+    "RTKLIB": ("GPS time or UTC, as its header says", "above the ellipsoid, unless `geodetic`"),
+    "ArduPilot": ("GPS time", "above sea level"),
+    "PX4": ("UTC", "above sea level"),
+    "CSV": ("UTC", "on the datum of the ground that you give"),
+}
+"""The time scale in each format's files, and its height datum."""
+SPECIM_SYNC = re.compile(r"\$SPTSMP,(\d{1,5}),(\d{1,9}),")
 _row_of = attrgetter("time_ns", *FIELDS)
 Angles = Literal["degrees", "radians"]
 
@@ -37,15 +59,25 @@ class NavLog:
     ticks: Array | None = None
     """Headwall's own clock at each reading."""
     dated: bool = True
-    """If not, the times of day lie on a day of 1970."""
+    """If not, the times are right but for whole days or weeks, and any leap seconds."""
     name: str = ""
     """Of its file, without the suffix."""
+    sync: Array | None = None
+    """Specim's rows of frame number, its time, and how far off that may be."""
 
     @classmethod
     def of(cls, poses: Iterable[Pose], format: str = "", dated: bool = True) -> "NavLog":
         table: Array = np.fromiter(map(_row_of, poses), np.dtype((float, 1 + len(FIELDS))))
         table[:, 0] /= 1e9
         return cls(format, table[:, 0], table[:, 1:], None, dated)
+
+    def to_utc_s(self, near_s: float) -> float:
+        """What to add to the log's times, if it was taken near this moment."""
+        if self.dated:
+            return 0.0
+        period_s = WEEK_S if self.format == "SBET" else DAY_S
+        whole_s = round((near_s - self.time_s[[0, -1]].mean()) / period_s) * period_s
+        return float(whole_s - (0 if self.format == "NMEA" else leap_s(near_s)))
 
     def during(self, first_s: float, last_s: float) -> "NavLog":
         kept = (first_s <= self.time_s) & (self.time_s <= last_s)
@@ -78,17 +110,24 @@ class NavLog:
 def log_beside(data: Path) -> Path | None:
     """The log that the sensor's software wrote for this data file."""
     own = [data.with_suffix(suffix) for suffix in (".lcf", *NMEA_SUFFIXES)]
+    if (table := data.with_suffix(".txt")).is_file() and log_format(table) == "HySpex":
+        return table
     return next(filter(Path.is_file, [*own, data.with_name("imu_gps.txt")]), None)
 
 
 def log_format(path: Path) -> str | None:
-    with path.open("rb") as file:
-        start = file.read(4096)
-    if HEADWALL_HEADING.search(start):
-        return "Headwall"
-    if path.suffix.lower() == ".lcf":
+    start = start_of_file(path, 4096)
+    if path.suffix.lower() == ".lcf" and not re.search(MARKS["Headwall"], start):
         return "Resonon"
-    return "NMEA" if re.search(rb"\$(G[A-Z]{4}|PASHR),", start) else None
+    if marked := next((name for name, mark in MARKS.items() if re.search(mark, start)), None):
+        return marked
+    return (
+        "SBET"
+        if trajectories.is_sbet(start)
+        else "HySpex"
+        if trajectories.is_hyspex(start)
+        else None
+    )
 
 
 def read_log(path: Path, angles: Angles | None = None) -> NavLog:
@@ -101,7 +140,7 @@ def read_log(path: Path, angles: Angles | None = None) -> NavLog:
 
 @lru_cache(2)  # one log serves many cubes
 def _read_log(path: Path, angles: Angles | None, version: object) -> NavLog:
-    match log_format(path):
+    match form := log_format(path):
         case "Headwall":
             with path.open(encoding="utf-8-sig", errors="replace") as file:
                 log = headwall_log(headwall_rows(file), path, angles)
@@ -109,11 +148,14 @@ def _read_log(path: Path, angles: Angles | None, version: object) -> NavLog:
             log = _resonon(path)
         case "NMEA":
             log = _nmea(path)
-        case _:
-            raise InputError(
-                f"{path}: a navigation log is Resonon's .lcf, NMEA sentences, or Headwall's table "
-                "with tabs between Roll, Pitch, Yaw, Lat, Lon and Alt, in UTF-8 or ASCII text"
+        case None:
+            raise wrong_format(
+                path,
+                f"a navigation log is one of {', '.join(CONVENTIONS)}. Convert any other to CSV "
+                "with the columns time (UTC seconds since 1970), lat, lon, alt, roll, pitch, yaw",
             )
+        case _:
+            log = _trajectory(path, form)
     if len(log.time_s) < 2:
         raise InputError(f"{path}: it has fewer than two readings in {log.format}'s form")
     if log.ticks is None:
@@ -121,6 +163,19 @@ def _read_log(path: Path, angles: Angles | None, version: object) -> NavLog:
     if np.diff(log.ticks).min() <= -np.ptp(log.ticks) / 100:  # as when the clock wraps
         raise InputError(f"{path}: the time stamps in its seventh column must keep rising")
     return replace(log, time_s=log.utc(log.ticks))
+
+
+def _trajectory(path: Path, form: str) -> NavLog:
+    try:
+        rows = trajectories.READERS[form](path)
+    except InputError:
+        raise
+    except Exception as error:  # the readers share no narrower base
+        raise InputError(f"{path}: this {form} log is damaged or incomplete: {error}") from None
+    rows = rows[(rows[:, 0] > 0) & (rows[:, 0] < 4e9)]
+    placed = np.isfinite(rows[:, 1])
+    rows[placed, 1:] = _checked(rows[placed, 1:])
+    return NavLog(form, rows[:, 0], rows[:, 1:], dated=form not in ("SBET", "HySpex"))
 
 
 def headwall_rows(lines: Iterable[str]) -> Array:
@@ -182,35 +237,47 @@ def angle_unit(readings: Array, path: Path) -> Angles:
 def _resonon(path: Path) -> NavLog:
     """GPS seconds since 1980; roll, pitch and yaw in radians, roll positive with the right wing
     up; longitude, latitude, and height above the ellipsoid."""
-    from pynmeagps import leapsecond
-
     table = read_table(path).rows
     if table.shape[1] < 7 or not 0 < table[0, 0] < 4e9:
         raise InputError(
             f"{path}: from the first on, each row needs GPS time, three angles and a position"
         )
     table = table[(table[:, 0] > 0) & (table[:, 0] < 4e9)]
-    gps_s = table[:, 0] + GPS_EPOCH_S
-    leap_s = leapsecond(datetime.fromtimestamp(gps_s[0], UTC))
     angles = np.degrees(table[:, 1:4]) * [-1, 1, 1]
     readings = np.c_[table[:, 4:7], angles, np.full(len(table), np.nan)]
-    return NavLog("Resonon", gps_s - leap_s, _checked(readings))
+    return NavLog("Resonon", as_utc(table[:, 0]), _checked(readings))
 
 
 def _nmea(path: Path) -> NavLog:
+    from pynmeagps import calc_checksum
+
     from prismd.formats.nmea import NmeaReader
+
+    checked = re.search(rb"\*[0-9A-Fa-f]{2}", start_of_file(path, 1 << 16))
+    sync = []
 
     def poses(reader: NmeaReader, near_ns: int, holding: str = "") -> Iterator[Pose | None]:
         with path.open(encoding="utf-8", errors="replace") as file:
             for line in filter(re.compile(holding).search, file):
+                if not checked and line.endswith("\n"):
+                    line = f"${(body := line.rpartition('$')[2].strip())}*{calc_checksum(body)}"
+                if reader.latest_ns and (found := SPECIM_SYNC.search(line)):
+                    sync.append(_synced(int(found[2]), int(found[1]) / 1e4, reader.latest_ns / 1e9))
                 yield reader.pose(line.encode(), reader.latest_ns or near_ns)
 
     scout, reader = NmeaReader(""), NmeaReader("")  # the date may come after the first positions
     dated = any(scout.dated for _ in poses(scout, 0, "RMC|ZDA"))
     found = poses(reader, (scout.latest_ns or 0) * dated)
-    return NavLog.of(
+    log = NavLog.of(
         (pose for pose in found if pose and reader.latest_ns is not None), "NMEA", dated
     )
+    return replace(log, sync=np.array(sync) if sync else None)
+
+
+def _synced(frame: int, delay_s: float, said_s: float) -> tuple[int, float, float]:
+    """A frame follows the pulse of a whole second by its delay. The sentence before says which."""
+    time_s = round(said_s - delay_s) + delay_s
+    return frame, time_s if abs(time_s - said_s) < 0.25 else said_s, abs(time_s - said_s)
 
 
 def _checked(readings: Array) -> Array:

@@ -30,7 +30,8 @@ class NmeaReader:
 
     def pose(self, line: bytes, now_ns: int) -> Pose | None:
         """None for other sentences and damaged ones. `now_ns` gives the day until RMC does."""
-        line = line[max(line.rfind(b"$"), 0) :].strip()
+        body, star, rest = line[max(line.rfind(b"$"), 0) :].strip().partition(b"*")
+        line = body + star + rest[:2]  # a logger may put its own stamp before or after
         kind = "ASHR" if line.startswith(b"$PASHR,") else line[3:6].decode("ascii", "replace")
         if kind not in ("GGA", "RMC", "ZDA", "HDT", "ASHR") or len(line) > MAX_SENTENCE_BYTES:
             return None

@@ -9,12 +9,16 @@ import numpy as np
 
 from prismd.errors import InputError
 from prismd.formats import envi
-from prismd.formats.table import MAX_BYTES, Table, read_table
+from prismd.formats.jcamp import read_jcamp
+from prismd.formats.table import MAX_BYTES, Table, read_table, read_text
 from prismd.messages import Array
 
 USGS_TITLE = re.compile(r"\bRecord=\d+:")
 USGS_DELETED = -1e30
 ASD_HEADER_BYTES = 484
+MAX_CHANNELS = 200_000
+WAVELENGTHS = r"(?i)wave|wvl|lambda|λ|(nm|wl)$"
+Units = Literal["as given", "percent", "unknown"]
 
 
 class Measured(NamedTuple):
@@ -26,7 +30,8 @@ class Measured(NamedTuple):
     values: Array
     """(spectra, channels)."""
     names: list[str] | None = None
-    units: Literal["as given", "percent", "unknown"] = "unknown"
+    units: Units | list[Units] = "unknown"
+    """Of all the spectra, or of each."""
 
 
 def read_measured(path: Path) -> Measured:
@@ -39,7 +44,26 @@ def read_measured(path: Path) -> Measured:
             return _asd(path, start + file.read(MAX_BYTES))
     if path.suffix.lower() in (".hdr", *envi.SPECTRUM_SUFFIXES):
         return _envi(path)
-    return _text(path, read_table(path))
+    if re.match(rb"\W{0,9}##TITLE", start):
+        return _jcamp(path)
+    table = read_table(path, most_rows=MAX_CHANNELS)
+    found = _text(path, table)
+    unit = "".join(re.findall(r"(?im)^\W*X Units:.*", table.title) or table.names)
+    per_cm = re.search(r"(?i)wave ?number|1/cm|cm\W{0,2}-1", unit)
+    if per_cm and not re.search(r"(?i)wavelength|nm|radiance", unit):
+        return found._replace(axis=_ratio(np.array(1e7), found.axis))
+    return found
+
+
+def _jcamp(path: Path) -> Measured:
+    blocks = read_jcamp(path, read_text(path, MAX_CHANNELS))
+    axis = np.unique(np.concatenate([x for x, _ in blocks.values()]))
+    if len(blocks) * len(axis) > MAX_BYTES:
+        raise InputError(f"{path}: its blocks have too many wavelengths; save the one you need")
+    values = np.full((len(blocks), len(axis)), np.nan)
+    for row, (x, y) in zip(values, blocks.values(), strict=True):
+        row[np.searchsorted(axis, x)] = y
+    return Measured("JCAMP-DX", axis, values, [*blocks])
 
 
 def _asd(path: Path, data: bytes) -> Measured:
@@ -77,6 +101,8 @@ def _envi(path: Path) -> Measured:
     values = stored.reshape(len(stored), -1).astype(float)
     if sensor.ignore is not None:
         values[stored.reshape(values.shape) == sensor.ignore] = np.nan
+    if gains := envi.gains(header.fields, values.shape[1]):
+        values = values * gains[0] + gains[1]
     values[:, list(sensor.bad_bands)] = np.nan
     names = [" ".join(name.split()) for name in header.fields.get("spectra names", "").split(",")]
     return Measured(
@@ -125,24 +151,54 @@ def _text(path: Path, table: Table) -> Measured:
             "ECOSTRESS", columns[0], columns[1:], None, "percent" if percent else "unknown"
         )
     names = re.findall(r"(?m)^Column \d+: *(.*?)(?:~~.*)?$", table.title) or names
-    if len(columns) > max(len(table.rows), 8) and (np.diff(table.rows[0]) > 0).all():
-        columns, names = table.rows, []  # the wavelengths head the columns, with a spectrum a row
-    if len(names) == len(columns):
-        order = _in_order(names)
-        columns, names = columns[order], [names[index] for index in order]
-    found = Measured(
-        "text table", columns[0], columns[1:], names[1:] if len(names) == len(columns) > 2 else None
+    if (turned := _in_rows(table)) is not None:
+        columns, names = turned, []
+    if len(names) == len(columns) and all(re.fullmatch(r"\[.*]|", name) for name in names):
+        above = [re.split(r"[\t;,]", line) for line in table.title.strip().splitlines()[-2:-1]]
+        if above and len(above[0]) == len(names):  # a row of units, under the row of names
+            names = [f"{name.strip()} {unit}" for name, unit in zip(*above, names, strict=True)]
+    if len(names) != len(columns):
+        return Measured(
+            "text table", columns[0], columns[1:], None, _units(names[1:], names, columns[1:])
+        )
+    order = _in_order(names)
+    columns, names = columns[order], [names[index] for index in order]
+    units = [_units([name], names, each) for name, each in zip(names[1:], columns[1:], strict=True)]
+    return Measured(
+        "text table", columns[0], columns[1:], names[1:] if len(units) > 1 else None, units
     )
-    if re.search(r"(?i)radiance|counts|cube_units", " ".join(names[1:])):
-        return found._replace(units="as given")
-    if re.search(r"(?i)%|percent", " ".join(names)) and (columns[1:] > 1.5).any():
-        return found._replace(units="percent")
-    return found
+
+
+def _units(own: list[str], names: list[str], values: Array) -> Units:
+    """By a column's `own` name, or else by a percent sign in its table's first."""
+    if re.search(r"(?i)radiance|counts|cube_units", " ".join(own)):
+        return "as given"
+    percent = re.search(r"(?i)%|percent", " ".join(own + names[:1]))
+    return "percent" if percent and (values > 1.5).any() else "unknown"
+
+
+def _in_rows(table: Table) -> Array | None:
+    """Wavelengths, then spectra, if the wavelengths head the columns. Ids may stand beside them."""
+    rows, names = table.rows, table.names
+    if len(names) == rows.shape[1]:
+        found = (
+            re.fullmatch(r"(?i)(?:[xrb]|wl|nm)?[_.]?(\d+(?:[.,]\d+)?) ?(nm)?", n) for n in names
+        )
+        heads = [float(each[1].replace(",", ".")) if each else np.nan for each in found]
+        by_column = len(rows) > 8 and re.match(f"{WAVELENGTHS}|band|channel", names[0])
+        if not by_column and np.isfinite(heads).sum() > 8:
+            rows = np.r_[[heads], rows]
+    headed = np.isfinite(rows[0])
+    steps, down = np.diff(rows[0, headed]), np.diff(rows[:, 0])
+    ordered = max(np.mean(down > 0), np.mean(down < 0)) > 0.9 if len(down) else False
+    plain = rows is not table.rows or not headed[0] or not ordered or len(steps) >= len(rows)
+    return rows[:, headed] if len(steps) >= 8 and (steps > 0).all() and plain else None
 
 
 def _in_order(names: list[str]) -> list[int]:
     """The wavelengths' column, then those of the values, without counters and spreads."""
-    axes = [i for i, name in enumerate(names) if re.match(r"(?i)wave|lambda|λ|nm$", name)]
+    axes = [i for i, name in enumerate(names) if re.match(WAVELENGTHS, name)]
+    axes = [i for i in axes if "number" not in names[i].lower()] or axes
     axes = axes or [i for i, name in enumerate(names) if name.lower() in ("band", "channel")]
     first = axes[0] if len(axes) == 1 else 0
     others = [index for index in range(len(names)) if index != first]

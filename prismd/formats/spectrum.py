@@ -73,6 +73,8 @@ def choose(path: Path, measured: Measured, wanted: str) -> Spectrum:
     count, names = len(measured.values), measured.names or []
     if count == 1 and not wanted:
         return _tidied(path, path.stem, measured, 0)
+    if wanted not in names:
+        names = [name.partition(" [")[0] for name in names]  # without their units
     if names.count(wanted) == 1:
         return _tidied(path, wanted, measured, names.index(wanted))
     if wanted.isdecimal() and 1 <= int(wanted) <= count:
@@ -102,10 +104,11 @@ def _tidied(path: Path, name: str, measured: Measured, index: int) -> Spectrum:
     if len(axis) < 2:
         raise InputError(f"{path}: a spectrum needs values at two or more wavelengths")
     value = np.bincount(place, value[keep]) / repeats
-    assumed = measured.units == "unknown" and bool(
+    units = measured.units[index] if isinstance(measured.units, list) else measured.units
+    assumed = units == "unknown" and bool(
         (np.median(value) > 1.2 or np.percentile(value, 90) > 2) and np.percentile(value, 90) <= 110
     )
-    value = value / 100 if measured.units == "percent" or assumed else value
+    value = value / 100 if units == "percent" or assumed else value
     if axis[0] in (0, 1) and np.array_equal(axis, axis.round()):
         if (np.diff(axis) != 1).any():
             absent = axis[np.argmax(np.diff(axis) != 1)] + 1

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.signatures import format_of, wrong_format
 from prismd.messages import Array
 
-MAX_BYTES = 64 << 20
+MAX_BYTES, MAX_LINE_BYTES, MAX_ROWS = 64 << 20, 1 << 20, 1 << 22
 SAMPLED_LINES = 100
 NUMBER = re.compile(r"([-+]?(?:\d+(?:[.,]\d+|\.)?|[.,]\d+)(?:e[-+]?\d+)?) ?(%|nm|[uμ]m)?", re.I)
 FORMATTED = re.compile(r"-?\d{1,3}([., ]\d{3})+([.,]\d+)?|\([\d.,]+\)|[\d.,]+-")
@@ -70,15 +71,26 @@ class _Layout(NamedTuple):
         numeric = all(map(NUMBER.fullmatch, rest))
         if NUMBER.fullmatch(first) or (numeric and first and MISSING.fullmatch(first)):
             return numeric or len(cells) == len(_cells(usual, self.separator))
-        fractions = above and any(re.search("[.,]", cell) for cell in rest)
+        fractions = above and len(rest) < 8 and any(re.search("[.,]", cell) for cell in rest)
         return numeric and any(cells) and (fractions or not LABEL.fullmatch(first))
 
 
-def read_table(path: Path, separators: str = "\t;| ,") -> Table:
-    """The block of rows of numbers. Text may stand above, below and beside it."""
+def read_text(path: Path, most_rows: int = MAX_ROWS) -> str:
+    if format_of(path) != "text":
+        raise wrong_format(path, "save or export it as CSV in UTF-8")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a text table may have at most {MAX_BYTES >> 20} MB")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if text.count("\n") > most_rows or max(map(len, text.split("\n"))) > MAX_LINE_BYTES:
+        raise InputError(
+            f"{path}: this table may have {most_rows:,} rows of at most {MAX_LINE_BYTES >> 20} MB"
+        )
+    return text
+
+
+def read_table(path: Path, separators: str = "\t;| ,", most_rows: int = MAX_ROWS) -> Table:
+    """The block of rows of numbers. Text may stand above, below and beside it."""
+    text = read_text(path, most_rows)
     text = re.sub(r"[\u00a0\u202f](?<=\d.)(?=\d{3})", "", text)  # as in 1 025
     lines = unicodedata.normalize("NFKC", text).replace("−", "-").splitlines()
     try:

@@ -111,11 +111,14 @@ class Dataset:
         return np.array(sorted(rows), np.float32).reshape(-1, 5)
 
     def _find(self, place: str) -> Path:
-        """Tools start these paths at `path`, at the file's folder, or one folder below that."""
+        """Tools start these paths at `path`, at the file's folder, or one folder below or above."""
         folder, place = self.file.parent, place.replace("\\", "/")
         given = Path((self.about.path or "").replace("\\", "/"))
         root = folder / (given.expanduser() if given.parts[:1] == ("~",) else given)
         tried = [root / place, folder / place, folder / place.removeprefix("../")]
+        first, _, rest = place.removeprefix("./").partition("/")
+        if first == folder.resolve().name or "/" in rest:  # the folder may have been renamed
+            tried.append(folder / rest)
         for path in tried:
             if path.exists():
                 return path

@@ -1,15 +1,25 @@
 """The inputs of one call, and where each one's results go."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from prismd.errors import InputError
 from prismd.formats import envi
+from prismd.formats.cube import is_tiff, stored_cube
 
-CUBES = (".hdr", ".tif", ".tiff")
+log = logging.getLogger(__name__)
+
+CUBES = (".hdr", ".tif", ".tiff", ".h5", ".hdf5", ".he5", ".nc", ".mat", ".npy")
+HEADWALL = re.compile(r"(raw_\d+)(_rdk?|_rf|_or)*\.hdr")
+STACK = (
+    "if they are the bands of one capture, align them (`prismd register`) and stack them "
+    "(`gdal_merge.py -separate`)"
+)
 ENVI_DATA = re.compile(r"(?i)raw_\d+|.*\.(raw|bi[lp]|bsq|hyspex)")
 OUTPUTS = (
     *("candidates.csv", "candidates.geojson", "candidates.gpx", "chance.csv"),
@@ -46,12 +56,37 @@ def list_files(
             raise InputError(
                 f"{out / name} is an input, which a result would replace; change --out"
             )
+    if suffixes == CUBES and len(paths) > 1:
+        _refuse_bands(paths.values())
     names = _apart([path.stem for path in paths.values()], [key.parent.name for key in paths])
     names = _apart(names, [str(number + 1) for number in range(len(names))])
     return [
         File(name, path, out / name if len(paths) > 1 else out)
         for name, path in zip(names, paths.values(), strict=True)
     ]
+
+
+def _refuse_bands(paths: Collection[Path]) -> None:
+    """Files of one band, one size and one place are a capture, and no use one by one."""
+    seen: dict[object, Path] = {}
+    for path in paths:
+        view = None
+        with suppress(InputError, OSError):  # it will fail aloud in its turn
+            if _has_one_band(path):
+                view = (cube := stored_cube(path)).data.shape, cube.grid
+        if view and (first := seen.setdefault(view, path)) != path:
+            raise InputError(
+                f"{first} and {path} have one band each; {STACK}, or else search one at a time"
+            )
+
+
+def _has_one_band(path: Path) -> bool:
+    if not is_tiff(path):
+        return envi.read_header(envi.find_files(path)[0]).bands == 1
+    from prismd.formats.geotiff import open_raster
+
+    with open_raster(path) as file:
+        return bool(file.count == 1 and not file.subdatasets)
 
 
 def _identity(path: Path) -> Path:
@@ -79,8 +114,23 @@ def _within(folder: Path, suffixes: Collection[str], skipped: set[Path]) -> list
         and _identity(each) not in skipped
     ]
     if not found:
-        raise InputError(f"{folder}: this folder has no {', '.join(sorted(suffixes))} file")
-    return found
+        pictures = any(each.suffix.lower() in (".png", ".jpg", ".bmp") for each in folder.iterdir())
+        raise InputError(
+            f"{folder}: this folder has no {', '.join(sorted(suffixes))} file"
+            + f". Its pictures need a YOLO --model; or {STACK}" * pictures
+        )
+    return _once_each(found)
+
+
+def _once_each(paths: list[Path]) -> list[Path]:
+    """Of the forms of one Headwall cube, the raw one, or else the most processed."""
+    forms: dict[object, list[Path]] = {}
+    for path in paths:
+        forms.setdefault(m[1] if (m := HEADWALL.fullmatch(path.name)) else path, []).append(path)
+    kept = [max(same, key=lambda p: (p.stem == raw, len(p.stem))) for raw, same in forms.items()]
+    if left := [path.stem for path in paths if path not in kept]:
+        log.info("passing over %d other forms of the same cubes, such as %s", len(left), left[0])
+    return kept
 
 
 def _is_orphan(path: Path) -> bool:

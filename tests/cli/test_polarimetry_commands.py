@@ -1,5 +1,7 @@
 import json
+import struct
 import tomllib
+import zlib
 from pathlib import Path
 
 import cv2
@@ -11,6 +13,8 @@ from typer.testing import CliRunner
 
 from prismd.cli.main import group
 from prismd.errors import InputError
+from prismd.formats.images import read_raw
+from prismd.formats.polarisation import has_bayer_pattern, has_quadrants
 from prismd.pipeline.materials.priors import read_prior
 from prismd.render.colours import colour_mapped, hues
 from prismd.render.panels import faded, stokes_panels
@@ -113,3 +117,60 @@ def test_the_shipped_rig_finds_its_targets_and_a_capture_gives_their_prior(tmp_p
     assert "plan = [" in run("bands", recording, *WHITE, "--target", tmp_path / "p.csv")
     with pytest.raises(InputError, match="--white"):
         run("prior", recording, "--out", tmp_path / "p.csv")
+
+
+def lit(angle):
+    """A textured scene with a DoLP of 0.5 at 30°, through an analyser."""
+    y, x = np.mgrid[:32, :40]
+    level = 4_000 + 20 * x + 10 * y
+    return (level * (1 + 0.5 * np.cos(np.radians(2 * angle - 60)))).round().astype("u2")
+
+
+@pytest.mark.parametrize("form", ["pages", "quadrants", "Sony's quadrants", "raw", "named raw"])
+def test_stokes_takes_pages_quadrants_and_frames_without_a_header(tmp_path, form):
+    a, b, c, d = map(lit, (90, 45, 135, 0) if "Sony" in form else LEVELS)
+    path, options = tmp_path / "a.tif", []
+    if form == "pages":
+        tifffile.imwrite(path, [a, b, c, d], photometric="minisblack")
+        with pytest.raises(InputError, match="--angles of its 4 pages"):
+            run("stokes", path, "--out", tmp_path)
+        options = ["--angles", "0,45,90,135"]
+    elif "quadrants" in form:
+        tifffile.imwrite(path, np.block([[a, b], [c, d]]))
+    else:
+        path = tmp_path / ("a.raw" if form == "raw" else "a_40x32.raw")
+        np.tile([[c[0, 0], b[0, 0]], [d[0, 0], a[0, 0]]], (16, 20)).tofile(path)
+        with pytest.raises(InputError, match="not one frame of 41x32"):
+            run("stokes", path, "--size", "41x32", "--out", tmp_path)
+        options = ["--size", "40x32"] * (form == "raw")
+    run("stokes", path, *options, "--out", tmp_path)
+    for name, value in ("dolp", 0.5), ("aolp", np.pi / 6):
+        assert_allclose(tifffile.imread(tmp_path / f"{name}.tif"), np.full((32, 40), value), 2e-3)
+
+
+def test_stokes_asks_for_the_pattern_of_a_colour_mosaic(tmp_path):
+    wall = np.tile(np.kron([[180, 80], [80, 20]], np.ones((2, 2))), (8, 8)).astype("u1")
+    cv2.imwrite(str(path := tmp_path / "a.png"), wall)
+    with pytest.raises(InputError, match="--bayer RGGB"):
+        run("stokes", path, "--out", tmp_path)
+    assert "saturated" in run("stokes", path, "--layout", "mosaic", "--out", tmp_path)
+    run("stokes", path, "--bayer", "RGGB", "--out", tmp_path)
+    assert tifffile.imread(tmp_path / "dolp.tif").max() < 1e-5
+
+
+def test_real_scenes_show_their_layout(data):
+    for path in data.glob("mosaics/*.*"):
+        assert not has_quadrants(read_raw(path)) and not has_bayer_pattern(read_raw(path))
+    for folder in data.glob("four-angle/*"):
+        images = [np.atleast_3d(read_raw(path))[..., 0] for path in sorted(folder.iterdir())]
+        assert has_quadrants(np.block([images[:2], images[2:]]))
+
+
+def test_stokes_refuses_a_huge_picture_by_its_header(tmp_path):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = chunk(b"IHDR" + struct.pack(">IIB4x", 20_000, 20_000, 8))
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
+    with pytest.raises(InputError, match="crop it"):
+        run("stokes", tmp_path / "a.png", "--out", tmp_path)

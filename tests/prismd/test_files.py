@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from spectral.io import envi
 
 from prismd.errors import InputError
-from prismd.formats import geotiff, places
+from prismd.formats import geotiff, places, stretches
 from prismd.formats.capture import focal_length_px, optics_of, start_of
 from prismd.formats.cube import open_cube
 from prismd.formats.describe import describe
@@ -229,8 +229,9 @@ def test_a_geotiffs_scales_and_offsets_apply_after_its_mask(tmp_path):
 def test_a_geotiff_is_read_across_its_stretches_and_a_cut_one_refused(
     tmp_path, monkeypatch, options
 ):
-    monkeypatch.setattr(geotiff, "STRETCH_BYTES", 5_000)
-    monkeypatch.setattr(geotiff, "KEPT_BYTES", 0)
+    monkeypatch.setattr(stretches, "STRETCH_BYTES", 5_000)
+    monkeypatch.setattr(stretches, "MAX_STRETCH_BYTES", 6_000)  # less than a row of tiles
+    monkeypatch.setattr(stretches, "KEPT_BYTES", 0)
     values = np.random.default_rng(0).integers(1, 9999, (150, 70, 4)).astype("u2")
     size = {"height": 150, "width": 70, "count": 4, "dtype": "uint16"}
     with geotiff.open_raster(path := tmp_path / "a.tif", "w", **size, **options) as file:

@@ -97,3 +97,75 @@ def test_any_text_gives_a_finite_spectrum_or_a_refusal(tmp_path, text):
     except prismd.InputError:
         return
     assert np.isfinite(spectrum.value).all()
+
+
+def test_each_column_has_its_own_unit(tmp_path):
+    title = "Wave;Sample;Reflectance\n[nm];[counts];[%]\n\n"
+    (path := tmp_path / "a.txt").write_text(table("{0};50;{1}", title, value=[1, 1, 1, 2]))
+    assert list(prismd.read_spectrum(f"{path}#Reflectance").value) == [0.01, 0.01, 0.01, 0.02]
+    assert list(prismd.read_spectrum(f"{path}#1").value) == [50] * 4
+
+
+def block(title, value=VALUE, units="NANOMETERS\n##YUNITS= Reflectance (%)", nm=NM):
+    heading = f"##TITLE= {title}\n##XUNITS= {units}\n##XYPOINTS= (XY..XY)\n"
+    return table("{}, {}", heading, nm, value) + "##END=\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "##TITLE= all\n"
+        + block("DARK")
+        + block("lid", np.multiply(VALUE, 100))
+        + block("REFERENCE"),
+        block("lid", VALUE, "1/CM\n##YUNITS= REFLECTANCE", np.divide(1e7, NM)),
+        table("{},{}", "Wavenumber (cm-1),R\n", np.divide(1e7, NM)),
+    ],
+)
+def test_jcamp_blocks_stay_apart_and_wavenumbers_become_nanometres(tmp_path, text):
+    spectrum = read(tmp_path, text)
+    assert spectrum.wavelength_nm == pytest.approx(NM)
+    assert spectrum.value == pytest.approx(VALUE)
+
+
+def test_jcamp_rows_of_evenly_spaced_values_are_read_unless_compressed(tmp_path):
+    heading = "##TITLE=a\n##FIRSTX=400\n##LASTX=430\n##YFACTOR=0.01\n##XYDATA=(X++(Y..Y))\n"
+    spectrum = read(tmp_path, heading + "400 10+20 $$ a remark\n420 30 40\n##END=")
+    assert list(spectrum.wavelength_nm) == [400, 410, 420, 430]
+    assert spectrum.value == pytest.approx([0.1, 0.2, 0.3, 0.4])
+    refused = {
+        "compressed": heading + "400A0J0T",
+        "absorbance": block("a", units="NANOMETERS\n##YUNITS= ABSORBANCE"),
+        "2 spectra": block("lid") + block("soil"),
+    }
+    for cause, text in refused.items():
+        with pytest.raises(prismd.InputError, match=cause):
+            read(tmp_path, text)
+
+
+@pytest.mark.parametrize("samples", [2, 30])
+@pytest.mark.parametrize(
+    ("corner", "form"), [("id", "{}"), ("", "{}"), ("id", "X{}"), ("id", "{}.0")]
+)
+def test_a_numeric_id_beside_spectra_in_rows_is_no_wavelength(tmp_path, samples, corner, form):
+    nm, value = np.arange(400, 520, 10), np.linspace(0.1, 0.2, 12)
+    rows = [
+        [corner, *map(form.format, nm)],
+        *([401 + n, *(value + n / 99)] for n in range(samples)),
+    ]
+    (path := tmp_path / "a.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
+    spectrum = prismd.read_spectrum(f"{path}#2")
+    assert np.array_equal([spectrum.wavelength_nm, spectrum.value], [nm, value + 1 / 99])
+
+
+def test_numbered_samples_in_columns_stay_in_columns(tmp_path):
+    title = "wavelength," + ",".join(map(str, range(401, 413))) + "\n"
+    text = table("{0}" + ",{1}" * 12, title, range(500, 520), [0.25] * 20)
+    (tmp_path / "a.csv").write_text(text)
+    assert list(prismd.read_spectrum(tmp_path / "a.csv#405").wavelength_nm) == [*range(500, 520)]
+
+
+@pytest.mark.parametrize("cell", ["0.5,", "0.5\n"])
+def test_a_table_too_wide_or_long_for_a_spectrum_is_refused(tmp_path, cell):
+    with pytest.raises(prismd.InputError, match="200,000 rows of at most 1 MB"):
+        read(tmp_path, cell * 300_000)

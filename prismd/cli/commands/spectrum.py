@@ -10,7 +10,7 @@ from prismd.errors import InputError
 
 
 def command(
-    path: Annotated[Path, argument("CUBE", "An ENVI or GeoTIFF cube.")],
+    path: Annotated[Path, argument("CUBE", "A cube's file.")],
     pixels: Annotated[
         list[str] | None, option("X,Y", "A sample and line, from 0; repeat for more.", "--pixel")
     ] = None,

@@ -24,8 +24,8 @@ def command(
         str | None,
         option(
             "DEG,...",
-            "Each image's angle, if its name doesn't end in it; or a mosaic's cell, row by "
-            "row (90,45,135,0 by default).",
+            "Each image's angle, if its name doesn't end in it; or the quadrants or a mosaic's "
+            "cell, row by row (90,45,135,0 by default).",
         ),
     ] = None,
     each: Annotated[
@@ -33,6 +33,10 @@ def command(
     ] = False,
     method: Annotated[str, option("NAME", "adaptive, bilinear or half.")] = "adaptive",
     bayer: Annotated[str | None, option("RGGB", "The pattern of a colour mosaic.")] = None,
+    layout: Annotated[
+        str | None, option("mosaic|quadrants", "Of one picture, where its look misleads.")
+    ] = None,
+    size: Annotated[str | None, option("WxH", "Of .raw and .bin files without a header.")] = None,
     offset: Annotated[
         tuple[int, int], option("X Y", "Where a cropped mosaic starts on the sensor.")
     ] = (0, 0),
@@ -49,39 +53,64 @@ def command(
 
     Example: prismd stokes mosaic.png --out results
     """
-    from prismd.formats.images import read_raw
+    from prismd.formats import polarisation
+    from prismd.formats.images import MAX_RAW_VALUES, read_pages, read_raw
     from prismd.pipeline.polarimetry.analysers import read_matrix
     from prismd.pipeline.polarimetry.stokes import stokes
 
     if {path.resolve().with_suffix("") for path in inputs} & {out.resolve() / p for p in PLANES}:
         raise InputError(f"the results would overwrite an input in {out}; choose another folder")
+    if layout not in (None, "mosaic", "quadrants"):
+        raise InputError(f"--layout is mosaic or quadrants, not {layout!r}")
     level = re.fullmatch(r"\d+\.?\d*", dark)
     options: dict[str, Any] = {
         "method": method,
         "bayer": bayer and bayer.upper(),
         "offset": offset,
         "flip": flip,
-        "dark": float(dark) if level else read_raw(Path(dark)),
-        "flat": flat and read_raw(flat),
+        "dark": float(dark) if level else read_raw(Path(dark), size),
+        "flat": flat and read_raw(flat, size),
         "matrix": matrix and read_matrix(matrix),
         "saturation": saturation,
         "min_level": min_level,
         "planes": PLANES,
     }
     degrees = None if angles is None else _numbers(angles)
+
+    def write(images: Any, degrees: list[float] | None, folder: Path) -> None:
+        if images[0].size * (3 if bayer else 1) > MAX_RAW_VALUES:
+            raise InputError(f"a Stokes plane may have {MAX_RAW_VALUES:,} values; crop the images")
+        _write(stokes(images if len(images) > 1 else images[0], degrees, **options), folder)
+
     if len(inputs) > 1 and not each:
-        degrees = degrees or _angles_in_names(inputs)
-        images = [read_raw(path) for path in inputs]
+        images = [read_raw(path, size) for path in inputs]
         if any(image.ndim == 3 for image in images):  # one that is dark or clipped may look grey
             images = [each if each.ndim == 3 else each[..., None].repeat(3, 2) for each in images]
-        _write(stokes(images, degrees, **options), out)
+        write(images, degrees or _angles_in_names(inputs), out)
         return
     if len({path.stem for path in inputs}) < len(inputs):
         raise InputError("two mosaics have the same name, and would share a folder")
     for path in inputs:
-        if (mosaic := read_raw(path)).ndim == 3:
+        images, own, unknown = read_pages(path, size), degrees, not (layout or bayer)
+        if len(images) > 1:
+            if not degrees:
+                raise InputError(f"{path}: give the --angles of its {len(images)} pages")
+        elif layout == "quadrants" or (unknown and polarisation.has_quadrants(images[0])):
+            images = polarisation.quadrants(images[0])
+            if not (own := degrees or polarisation.quadrant_angles(images)):
+                raise InputError(
+                    f"{path}: this looks like four images in quadrants; give their --angles row "
+                    "by row, or --layout mosaic"
+                )
+            print(f"{path}: quadrants at {', '.join(f'{angle:g}°' for angle in own)}, row by row")
+        elif images[0].ndim == 3:
             raise InputError(f"{path}: this is a colour picture; a mosaic must be saved raw")
-        _write(stokes(mosaic, degrees, **options), out / path.stem if each else out)
+        elif unknown and polarisation.has_bayer_pattern(images[0]):
+            raise InputError(
+                f"{path}: this looks like a colour mosaic; give its pattern, as in --bayer RGGB "
+                "for Sony's sensors, or --layout mosaic if it has no colours"
+            )
+        write(images, own, out / path.stem if each else out)
 
 
 def _numbers(text: str) -> list[float]:

@@ -143,3 +143,9 @@ def test_a_palette_gives_its_colours(tmp_path):
     palette[:, 7] = 65535, 0, 128 * 257
     tifffile.imwrite(tmp_path / "a.tif", np.full((4, 4), 7, np.uint8), colormap=palette)
     assert read_image(tmp_path / "a.tif")[0][:, 0, 0].tolist() == [255, 0, 128]
+
+
+@pytest.mark.parametrize("first", ["{}", "./{}", "since-renamed"])
+def test_paths_may_start_with_the_sets_own_folder(folder, first):
+    (folder / "data.yaml").write_text(f"val: {first.format(folder.name)}/valid/images\nnc: 2")
+    assert len(open_dataset(folder).images("val")) == 2

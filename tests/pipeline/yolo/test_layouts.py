@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -117,3 +118,19 @@ def test_any_metadata_is_read_or_refused(tmp_path, key, text, cut):
         assert YoloDetector(path).model.layout == "v8"
     except InputError as error:
         assert str(error).startswith(str(path))
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_yolov7s_end_to_end_rows_have_the_class_before_the_score(tmp_path, count):
+    rows = np.float32([[0, 30, 25, 50, 35, 1, 0.9], [1, 0, 0, 9, 9, 0, 0.9]])[: 2 * count]
+    detector = YoloDetector(listing_model(tmp_path / "m.onnx", rows))
+    expected = np.array([[60, 18, 100, 38, 0.9, 1]])[:count]
+    np.testing.assert_allclose(detector(IMAGE).boxes, expected, 1e-6)
+    assert detector.model.most_boxes is None
+
+
+def listing_model(path, rows):
+    model = onnx.load(constant_model(path, rows))
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(rows, "value0"))
+    onnx.save(model, path)
+    return path
