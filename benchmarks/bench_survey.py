@@ -56,9 +56,13 @@ def write_cube(folder, shape, interleave, dtype, **more):
     nm, stretch = flight.sensor.wavelength_nm, flight.cube(min(lines, 90)).astype(dtype)
     np.savetxt(target := folder / "target.csv", np.c_[nm, flight.target], delimiter=",")
     cube = np.resize(stretch, shape).astype(dtype, copy=False)
-    if interleave == "GeoTIFF":
+    if "GeoTIFF" in interleave:
         size = {"height": lines, "width": samples, "count": bands, "dtype": dtype}
-        with open_raster(path := folder / "cube.tif", "w", **size) as file:
+        how = {
+            "tiled": "tiled" in interleave,
+            "compress": "deflate" if "defl" in interleave else "none",
+        }
+        with open_raster(path := folder / "cube.tif", "w", **size, **how) as file:
             file.write(cube.transpose(2, 0, 1))
             file.scales, file.descriptions = [1 / SCALE] * bands, [f"{each} nm" for each in nm]
         return path, target
@@ -87,6 +91,8 @@ def large_cubes(folder):
         ((201, 1601, 224), "BIP", ">f4"),
         ((287, 1003, 251), "BSQ", "f4"),
         ((337, 811, 272), "GeoTIFF", "uint16"),
+        ((337, 811, 272), "tiled GeoTIFF", "uint16"),
+        ((337, 811, 272), "tiled and deflated GeoTIFF", "uint16"),
         ((439, 641, 270), "BIL", "u2"),
     ):
         path, target = write_cube(folder, shape, interleave, dtype)

@@ -48,7 +48,12 @@ def read_arrays(path: Path, form: str) -> tuple[Array | Stretches, dict[str, str
         }
         order = _order(cube, len(lists.get("wavelength", ())), path)
         fields = {key: envi.listed(values) for key, values in lists.items()} | _scaling(cube)
-        grid = _grid(named, [cube.axes[axis].lower() for axis in order if cube.axes], path)
+        wkt = [
+            each.attributes["crs_wkt"]
+            for each in variables.values()
+            if "crs_wkt" in each.attributes
+        ]
+        grid = _grid(named, [cube.axes[axis].lower() for axis in order if cube.axes], wkt, path)
     except InputError:
         raise
     except Exception as error:  # the readers share no narrower base
@@ -139,7 +144,7 @@ def _scaling(cube: Variable) -> dict[str, str]:
     return {keys[key]: envi.listed(cube.attributes[key]) for key in keys if key in cube.attributes}
 
 
-def _grid(named: dict[str, Any], axes: list[str], path: Path) -> Grid | None:
+def _grid(named: dict[str, Any], axes: list[str], wkt: list[Any], path: Path) -> Grid | None:
     """From NEON's `Map_Info`, or from CF's evenly spaced coordinates."""
 
     def text(value: Any) -> str:
@@ -149,10 +154,9 @@ def _grid(named: dict[str, Any], axes: list[str], path: Path) -> Grid | None:
         return envi_grid({"map info": text(named["map_info"])}, path.name)
     if not axes or not (axes[0].startswith(("y", "lat")) and {*axes[:2]} <= named.keys()):
         return None
-    mapping = named.get(text(named["grid_mapping"]).lower()) if "grid_mapping" in named else None
-    crs = getattr(mapping, "attrs", {}).get("crs_wkt", WGS84 * axes[0].startswith("lat"))
+    crs = WGS84 if axes[0].startswith("lat") else len(wkt) == 1 and text(np.array(wkt))
     y, x = (np.asarray(named[axis], float) for axis in axes[:2])
     dy, dx = (np.diff(each).mean() for each in (y, x))
     even = all(np.ptp(np.diff(each)) < abs(step) / 2 for each, step in ((y, dy), (x, dx)))
     corner = dx, 0, x[0] - dx / 2, 0, dy, y[0] - dy / 2
-    return Grid(text(np.array(crs)), corner) if crs and even else None
+    return Grid(crs, corner) if crs and even else None

@@ -120,7 +120,7 @@ def _described_by(path: Path) -> Path | None:
     return _first(path, [f"{path.stem}.tif", f"{path.stem}.tiff"])
 
 
-def read_header(path: Path) -> EnviHeader:
+def read_fields(path: Path) -> dict[str, str]:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(MAX_HEADER_BYTES + 1)
     if len(text) > MAX_HEADER_BYTES:
@@ -129,9 +129,13 @@ def read_header(path: Path) -> EnviHeader:
     text = re.sub(r"(?m)^[ \t]*;.*", "", text)
     found = ((key, (braced or plain).strip()) for key, braced, plain in FIELD.findall(text))
     fields = {" ".join(key.lower().split()): value for key, value in found if value}
-    if not fields:
+    noted = {";" + " ".join(key.lower().split()): value.strip() for key, value in comments}
+    return fields and fields | noted
+
+
+def read_header(path: Path) -> EnviHeader:
+    if not (fields := read_fields(path)):
         raise InputError(f"{path}: this is not an ENVI header in UTF-8 or ASCII text")
-    fields |= {";" + " ".join(key.lower().split()): value.strip() for key, value in comments}
     try:
         return _header(fields)
     except InputError as error:

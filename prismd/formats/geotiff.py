@@ -21,6 +21,8 @@ from prismd.messages import Array
 
 GDAL_CACHE_BYTES = 32 << 20
 """GDAL's own choice is a twentieth of all memory."""
+MAPPED_BYTES = 1 << 30
+"""An uncompressed file below this skips that cache, which would sort it into bands and back."""
 NAMED = re.compile(r"(?i)(?<!\d)(\d+(?:\.\d+)?) *(?:nm|nano|micro|[uµ]m)|^(\d+(?:\.\d+)?)$")
 """A wavelength in a band's description: with its unit, or alone."""
 
@@ -38,10 +40,14 @@ def open_raster(path: Path, *how: Any, page: int = 0, driver: str = "GTiff", **p
 
 def read_raster(path: Path, driver: str) -> tuple[Stretches, dict[str, str], Grid | None]:
     """A cube's values, the ENVI keys that would describe them, and its map."""
-    file = open_raster(path, driver=driver)
+    with rasterio.Env(GTIFF_VIRTUAL_MEM_IO=path.stat().st_size < MAPPED_BYTES):
+        file = open_raster(path, driver=driver)
     if "complex" in file.dtypes[0]:
         raise InputError(f"{path}: a cube holds real numbers, not {file.dtypes[0]}")
     dtype, pages = np.dtype(file.dtypes[0]), _pages(path, file)
+    whole = file.height * file.width * file.count * dtype.itemsize
+    if driver == "EHdr" and path.stat().st_size < whole:  # GDAL would fill it with zeros
+        raise InputError(f"{path}: it is cut short; its header describes {whole:,} bytes")
     if file.compression:
         file = open_raster(path, num_threads="all_cpus")
     block = *file.block_shapes[0], file.count if _is_by_pixel(file) else 1
@@ -118,7 +124,7 @@ def _fields(path: Path, file: Any, bands: int) -> dict[str, str]:
     """Each band's own metadata, or else the file's, or else that of a header beside it."""
     whole = _lower(file.tags() | file.tags(ns="ENVI"))
     if file.driver == "GTiff" and (beside := envi.companions(path)):
-        whole = envi.read_header(beside[0]).fields | whole
+        whole = envi.read_fields(beside[0]) | whole
     tags = [
         _lower(file.tags(band) | file.tags(band, ns="ENVI") | file.tags(band, ns="IMAGERY"))
         for band in file.indexes[:bands]

@@ -10,7 +10,7 @@ from prismd.errors import InputError
 from prismd.formats.capture import start_of
 from prismd.formats.cube import Cube
 from prismd.formats.envi import MAX_LINES
-from prismd.formats.navigation import NavLog
+from prismd.formats.navigation import NavLog, read_log
 from prismd.formats.signatures import start_of_file
 from prismd.formats.table import read_table
 from prismd.messages import Array, Gap
@@ -117,9 +117,12 @@ def line_times(cube: Cube, log: NavLog) -> tuple[Array, float]:
     if len(stamps) < 2 or np.isnan(stamps[0]):
         raise InputError(f"{cube.name}: found no frameIndex or .times file with its lines' times")
     if path and path.suffix != ".times":
-        if log.ticks is None:
+        clock, own_log = log, path.with_name("imu_gps.txt")
+        if log.ticks is None and own_log.is_file():  # beside a better log, such as an SBET
+            clock = read_log(own_log, "degrees")
+        if clock.ticks is None:
             raise InputError(f"{path}: its ticks mean nothing without Headwall's imu_gps.txt")
-        times = log.utc(stamps)
+        times = clock.utc(stamps)
     elif log.format == "Resonon":  # the first line and the first reading are simultaneous
         if cube.name.split(".")[0] != log.name.split(".")[0]:
             raise InputError(

@@ -31,7 +31,7 @@ MARKS = {
     "PX4": rb"\AULog",
     "RTKLIB": rb"(?m)^% *(GPST|UTC|JST)[ ,]",
     "NMEA": rb"\$(G[A-Z]{4}|[A-Z]{2}(GGA|RMC|ZDA|HDT)|PASHR),",
-    "CSV": rb"(?im)^(?=.*time)(?=.*\b_?lat)(?=.*\b_?lon)[^\d\n]*(\d[^\d\n]*){0,9}$",
+    "CSV": rb"(?im)^(?=.*(\b|_)lat(itude)?(\b|_))(?=.*(\b|_)lon(gitude)?(\b|_))(?!.*\d{3})",
 }
 CONVENTIONS = {
     "Headwall": ("UTC", "as the receiver was set up"),
@@ -119,7 +119,8 @@ def log_format(path: Path) -> str | None:
     start = start_of_file(path, 4096)
     if path.suffix.lower() == ".lcf" and not re.search(MARKS["Headwall"], start):
         return "Resonon"
-    if marked := next((name for name, mark in MARKS.items() if re.search(mark, start)), None):
+    lines = start.replace(b"\r", b"\n")
+    if marked := next((name for name, mark in MARKS.items() if re.search(mark, lines)), None):
         return marked
     return (
         "SBET"

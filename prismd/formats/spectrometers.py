@@ -10,7 +10,7 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.jcamp import read_jcamp
-from prismd.formats.table import MAX_BYTES, Table, read_table, read_text
+from prismd.formats.table import MAX_BYTES, NUMBER, Table, read_table, read_text
 from prismd.messages import Array
 
 USGS_TITLE = re.compile(r"\bRecord=\d+:")
@@ -181,9 +181,7 @@ def _in_rows(table: Table) -> Array | None:
     """Wavelengths, then spectra, if the wavelengths head the columns. Ids may stand beside them."""
     rows, names = table.rows, table.names
     if len(names) == rows.shape[1]:
-        found = (
-            re.fullmatch(r"(?i)(?:[xrb]|wl|nm)?[_.]?(\d+(?:[.,]\d+)?) ?(nm)?", n) for n in names
-        )
+        found = (NUMBER.fullmatch(re.sub(r"(?i)^([xrb]|wl|nm)[_.]?", "", name)) for name in names)
         heads = [float(each[1].replace(",", ".")) if each else np.nan for each in found]
         by_column = len(rows) > 8 and re.match(f"{WAVELENGTHS}|band|channel", names[0])
         if not by_column and np.isfinite(heads).sum() > 8:

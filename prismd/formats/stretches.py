@@ -62,6 +62,7 @@ class Stretches:
             return stored
 
         self._stretch, self._lock = stretch, Lock()
+        self._fits = lines * line_bytes <= KEPT_BYTES
 
     def __getitem__(self, lines: slice, /) -> Array:
         first, last, _ = lines.indices(self.shape[0])
@@ -69,4 +70,5 @@ class Stretches:
         with self._lock:
             parts = [self._stretch(top)[max(first - top, 0) : last - top] for top in tops]
             parts = parts or [self._stretch(0)[:0]]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        # A view would keep its whole stretch alive after the cache has let it go.
+        return parts[0] if len(parts) == 1 and self._fits else np.concatenate(parts)

@@ -16,7 +16,7 @@ from prismd.pipeline.file_chain import FileChain
 from prismd.render.annotations import with_boxes
 from prismd.render.colours import false_colour, save
 from prismd.render.cubes import quicklook
-from prismd.survey.files import File, fail, list_files
+from prismd.survey.files import CUBES, File, fail, list_files
 from prismd.survey.tally import Tally
 
 PICTURE_PX = 800, 4096
@@ -28,7 +28,7 @@ def search_files(
 ) -> None:
     """A file that fails is named in an `InputError` at the end."""
     problems: dict[File, str] = {}
-    for file in list_files(inputs, out, {*SUFFIXES, ".hdr"}, chain.aids):
+    for file in list_files(inputs, out, {*SUFFIXES, *CUBES}, chain.aids):
         try:
             tally = search(chain, open_image(file.path, camera), file.folder)
             print(f"{file.path}: {tally} → {file.folder}")

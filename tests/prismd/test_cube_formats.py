@@ -85,6 +85,13 @@ def test_each_format_gives_the_same_cube(tmp_path, monkeypatch, name):
     assert len(list_files([*tmp_path.iterdir(), tmp_path], tmp_path / "out")) == 1
 
 
+def test_a_cut_esri_file_is_refused(tmp_path):
+    esri(path := tmp_path / "a.bil")
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(InputError, match="cut short"):
+        open_cube(path).data[:]
+
+
 def test_a_folder_of_every_format_is_searched(tmp_path):
     for name, write in WRITERS.items():
         write(tmp_path / name.replace(".", f"-{name.partition('.')[2]}."))

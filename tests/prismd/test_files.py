@@ -224,11 +224,19 @@ def test_a_geotiffs_scales_and_offsets_apply_after_its_mask(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"interleave": "band"}, {"tiled": True, "blockysize": 16, "compress": "lzw"}]
+    "options",
+    [
+        {},
+        {"interleave": "band"},
+        {"tiled": True, "blockxsize": 32, "blockysize": 32, "endianness": "big"},
+        {"tiled": True, "blockysize": 16, "compress": "lzw"},
+    ],
 )
+@pytest.mark.parametrize("mapped_bytes", [0, 1 << 20])
 def test_a_geotiff_is_read_across_its_stretches_and_a_cut_one_refused(
-    tmp_path, monkeypatch, options
+    tmp_path, monkeypatch, options, mapped_bytes
 ):
+    monkeypatch.setattr(geotiff, "MAPPED_BYTES", mapped_bytes)
     monkeypatch.setattr(stretches, "STRETCH_BYTES", 5_000)
     monkeypatch.setattr(stretches, "MAX_STRETCH_BYTES", 6_000)  # less than a row of tiles
     monkeypatch.setattr(stretches, "KEPT_BYTES", 0)

@@ -203,3 +203,12 @@ def test_a_newer_headwall_index_stops_only_positions(tmp_path, caplog):
     assert "dropped lines can't be told" in caplog.text
     with pytest.raises(InputError, match="newer Headwall index"):
         line_times(cube, read_log(write(tmp_path / "log", LOGS["CSV"]())))
+
+
+def test_headwalls_own_log_dates_the_lines_for_a_better_one(tmp_path):
+    form = "0 0 90 {lat} 10 120 {t} 2024/06/15 12:00:{t:06.3f}"
+    write(tmp_path / "imu_gps.txt", table("Roll Pitch Yaw Lat Lon Alt", form, 0))
+    write(tmp_path / "frameIndex_0.txt", table("Frame# Timestamp", "{n} {t}", 10))
+    log = read_log(write(tmp_path / "sbet.out", sbet()))
+    times, _ = line_times(flown(tmp_path, "raw_0"), log)
+    assert times[0] - log.time_s[0] == pytest.approx(10, abs=1e-3)
