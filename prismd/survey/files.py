@@ -128,7 +128,7 @@ def _once_each(paths: list[Path]) -> list[Path]:
     for path in paths:
         forms.setdefault(m[1] if (m := HEADWALL.fullmatch(path.name)) else path, []).append(path)
     kept = [max(same, key=lambda p: (p.stem == raw, len(p.stem))) for raw, same in forms.items()]
-    if left := [path.stem for path in paths if path not in kept]:
+    if left := sorted(path.stem for path in {*paths} - {*kept}):
         log.info("passing over %d other forms of the same cubes, such as %s", len(left), left[0])
     return kept
 
