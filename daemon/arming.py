@@ -14,7 +14,7 @@ MAX_ARMED_S = 3600.0
 LEASE_S = 0.5
 """A lease is this long at most, so emission ends well within a second of the last one."""
 STALL_S = 3.0
-"""Once leases have begun, a pause this long means that a process stood still."""
+"""This long after the arming or the last lease with no other, a process has stood still."""
 
 
 def _since_boot() -> float:
@@ -29,7 +29,7 @@ class Arming:
         self._clock = clock
         self._lock = Lock()
         self._until: float | None = None
-        self._last_lease: float | None = None
+        self._last_heard = 0.0
         self._reason = "not armed since the daemon started"
 
     def arm(self, seconds: float) -> None:
@@ -38,7 +38,8 @@ class Arming:
             raise InputError(f"arm for more than 0 and at most {MAX_ARMED_S:g} s, not {seconds:g}")
         log.warning("lasers ARMED for %g s", seconds)
         with self._lock:
-            self._until, self._last_lease = self._clock() + seconds, None
+            self._last_heard = self._clock()
+            self._until = self._last_heard + seconds
 
     def disarm(self, reason: str) -> None:
         """If already disarmed, the first reason stands."""
@@ -65,11 +66,11 @@ class Arming:
                 return 0.0
             if now >= self._until:
                 reason = "the armed time ran out"
-            elif self._last_lease is not None and now - self._last_lease > STALL_S:
+            elif now - self._last_heard > STALL_S:
                 reason = f"the driver or the daemon stood still for over {STALL_S:g} s"
             else:
                 if leasing:
-                    self._last_lease = now
+                    self._last_heard = now
                 return self._until - now
             self._until, self._reason = None, reason
         log.warning("lasers disarmed: %s", reason)

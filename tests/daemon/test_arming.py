@@ -39,3 +39,11 @@ def test_arming_is_for_a_limited_time(seconds):
     with pytest.raises(InputError, match="at most 3600 s"):
         arming.arm(seconds)
     assert not arming.status()["armed"]
+
+
+def test_a_driver_that_stood_still_since_the_arming_gets_no_lease():
+    arming = Arming(clock := Clock())
+    arming.arm(600)
+    clock.now = 3.3
+    assert arming.lease() == 0
+    assert "stood still" in arming.status()["reason"]
