@@ -15,8 +15,7 @@ from prismd.drivers.port import MAX_LINE, Port, Serial
 from prismd.formats.nmea import NmeaReader
 from prismd.messages import Message, Pose
 
-OWN_ADDRESS = 255, 191
-"""The system and component that prismd is on a MAVLink network: an onboard computer."""
+HEARTBEAT_S = 1.0
 ASK_EVERY_S = 10.0
 FIX_3D = 3
 FIX_NS = 5_000_000_000
@@ -94,12 +93,14 @@ class _Sentences:
 
 
 class Mavlink(Navigation):
-    """An ArduPilot or PX4 autopilot. prismd asks it for telemetry, and commands nothing else."""
+    """An ArduPilot or PX4 autopilot. prismd sends it heartbeats and asks it for telemetry, and
+    commands nothing else."""
 
     kind: str = "mavlink"
     baud: int = Field(57_600, ge=300, le=4_000_000)
     rate_hz: float = Field(20, ge=0, le=200)
-    """How often to have position and attitude sent. With 0, prismd only listens."""
+    """How often to have position and attitude sent. With 0, prismd only listens, and so a PX4 on
+    USB stays silent."""
     system: int | None = Field(None, ge=1, le=255)
     """The vehicle's system id. By default, that of the first autopilot heard."""
 
@@ -112,12 +113,13 @@ class _Packets:
         from pymavlink.dialects.v20 import common
 
         self._settings, self._port, self._ids = settings, port, common
-        self._mav = common.MAVLink(None, *OWN_ADDRESS)
+        self._mav = common.MAVLink(None, srcComponent=common.MAV_COMP_ID_ONBOARD_COMPUTER)
         self._mav.robust_parsing = True
         self._clock, self._system, self._asked = DeviceClock(), settings.system, 0.0
-        self._fixed_until_ns, self._error_m = 0, None
+        self._fixed_until_ns, self._error_m, self._next_beat = 0, None, 0.0
 
     def poses(self, data: bytes, now_ns: int) -> Iterator[Pose]:
+        self._beat()
         for packet in self._mav.parse_buffer(data) or ():
             # Gimbals and other vehicles on the same link report attitudes of their own.
             if packet.get_srcComponent() != self._ids.MAV_COMP_ID_AUTOPILOT1:
@@ -149,6 +151,19 @@ class _Packets:
                 return place | {"error_m": self._error_m}
         return None
 
+    def _beat(self) -> None:
+        """A PX4 on USB says nothing until it has heard a heartbeat."""
+        if self._settings.rate_hz and time.monotonic() >= self._next_beat:
+            ids, self._next_beat = self._ids, time.monotonic() + HEARTBEAT_S
+            kind = ids.MAV_TYPE_ONBOARD_CONTROLLER, ids.MAV_AUTOPILOT_INVALID
+            self._send(self._mav.heartbeat_encode(*kind, 0, 0, ids.MAV_STATE_ACTIVE))
+
+    def _send(self, packet: Any) -> None:
+        """As part of the vehicle. A ground station's id would keep its link's failsafe quiet."""
+        self._mav.srcSystem = self._system or 1
+        self._port.send(packet.pack(self._mav))
+        self._mav.seq = (self._mav.seq + 1) % 256
+
     def _ask(self) -> None:
         """Again now and then, since a rebooted autopilot forgets."""
         ids, rate_hz = self._ids, self._settings.rate_hz
@@ -162,4 +177,4 @@ class _Packets:
         }
         for message, hz in rates.items():
             order = (ids.MAV_CMD_SET_MESSAGE_INTERVAL, 0, message, 1e6 / hz, 0, 0, 0, 0, 0)
-            self._port.send(self._mav.command_long_encode(self._system, 1, *order).pack(self._mav))
+            self._send(self._mav.command_long_encode(self._system, 1, *order))

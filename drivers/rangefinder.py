@@ -18,7 +18,7 @@ BENEWAKE = re.compile(rb"(?=(YY.{7})(?:YY|Y?\Z))", re.DOTALL)
 """The checksum passes one damaged frame in 256, so the next must also start in its place."""
 FRAME_BYTES = 9
 TFMINI_OVER_RANGE, TF03_OVER_RANGE = 1_200, 18_000
-"""In centimetres. Weak returns give 0 or values above these."""
+"""In centimetres. Neither is ever a distance. Weak returns give 0 or values above these."""
 
 
 class Rangefinder(Serial):
@@ -65,7 +65,7 @@ class Rangefinder(Serial):
             frame = found[1]
             if found.start() >= end and sum(frame[:8]) % 256 == frame[8]:
                 value, end = int.from_bytes(frame[2:4], "little"), found.end(1)
-                failed = value == TFMINI_OVER_RANGE or value >= over_range
+                failed = value in (TFMINI_OVER_RANGE, TF03_OVER_RANGE) or value >= over_range
                 readings.append(None if failed else self._metres(value, 0.01))
         return readings, data[max(end, len(data) - FRAME_BYTES + 1) :]
 

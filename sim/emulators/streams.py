@@ -52,7 +52,8 @@ class NmeaEmulator(Vehicle):
 
 
 class MavlinkEmulator(Vehicle):
-    """It sends heartbeats, and whichever other messages it was asked for."""
+    """Like a PX4 on USB, it is silent until it hears a heartbeat. Then it sends its own, and
+    whichever other messages it was asked for."""
 
     baud = 57_600
     command = ".+"
@@ -61,10 +62,12 @@ class MavlinkEmulator(Vehicle):
         super().__init__()
         self._mav = mavlink.MAVLink(None, 1, mavlink.MAV_COMP_ID_AUTOPILOT1)
         self._mav.robust_parsing = True
-        self._wanted = {mavlink.MAVLINK_MSG_ID_HEARTBEAT}
+        self._wanted: set[int] = set()
 
     def answer(self, command: str) -> str:
         for packet in self._mav.parse_buffer(command.encode("latin-1")) or ():
+            if packet.get_type() == "HEARTBEAT":
+                self._wanted.add(packet.id)
             if getattr(packet, "command", None) == mavlink.MAV_CMD_SET_MESSAGE_INTERVAL:
                 self._wanted.add(int(packet.param1))
         return ""

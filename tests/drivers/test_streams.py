@@ -165,6 +165,11 @@ def test_benewake_failures_that_look_like_distances_are_none():
     assert Rangefinder(port="x", unit_m=0.001, max_m=60).parse(benewake(35_000))[0] == [35]
 
 
+def test_a_longer_reach_does_not_make_no_echo_a_distance():
+    data = b"".join(map(benewake, (18_000, 19_000, 20_000)))
+    assert Rangefinder(port="x", max_m=200).parse(data)[0] == [None, 190, None]
+
+
 def test_a_benewake_frame_that_lost_a_byte_is_not_saved_by_its_checksum():
     for centimetres in range(1_201, 1_800):
         frame = benewake(centimetres)
@@ -208,6 +213,24 @@ def test_nmea_is_put_on_the_clock_that_was_asked_for():
     assert on_host.time_ns == noon_ns - 30_000_000
     assert on_gnss.time_ns == noon_ns + (53 * 60 + 1) * 10**9
     assert on_host.lat == pytest.approx(63 + 35.47830829 / 60)
+
+
+@pytest.mark.parametrize("rate_hz", [0, 20])
+def test_mavlink_sends_heartbeats_as_part_of_the_vehicle_unless_it_only_listens(clock, rate_hz):
+    """From system 255 they would pass for a ground station's, and defeat that link's failsafe."""
+    sent, vehicle = [], mavlink.MAVLink(None, 7, 1)
+    port = SimpleNamespace(send=sent.append)
+    packets = driver(kind="mavlink", port="x", rate_hz=rate_hz).decoder(port)
+    for tick in range(25):
+        said = vehicle.attitude_encode(5, *[0] * 6).pack(vehicle) if tick else b""
+        list(packets.poses(said, 0))
+        clock.sleep(0.1)
+    beats = mavlink.MAVLink(None).parse_buffer(b"".join(sent)) or []
+    assert [each.get_srcSystem() for each in beats] == ([1, 7, 7] if rate_hz else [])
+    for each in beats:
+        assert each.get_srcComponent() == mavlink.MAV_COMP_ID_ONBOARD_COMPUTER
+        assert each.type == mavlink.MAV_TYPE_ONBOARD_CONTROLLER
+        assert each.autopilot == mavlink.MAV_AUTOPILOT_INVALID
 
 
 def test_mavlink_takes_the_attitude_of_one_autopilot_alone():
