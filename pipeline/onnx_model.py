@@ -1,7 +1,9 @@
 """Opening an ONNX model on the best processor at hand, and the metadata inside our own."""
 
+import hashlib
 import json
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
@@ -33,6 +35,8 @@ _RUNTIME_NAMES = {
     "cpu": "CPUExecutionProvider",
 }
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
+GPU_DEVICES = [*map(Path, ("/dev/nvidia0", "/dev/nvgpu", "/dev/nvhost-gpu"))]
+"""One of these exists where there is an NVIDIA GPU. The last two are a Jetson's."""
 
 
 class Tensor(NamedTuple):
@@ -60,6 +64,8 @@ class OnnxModel:
                 f"{path}: provider {provider!r} is demanded, but it did not start; check the "
                 "NVIDIA driver and libraries, or set provider = 'auto'"
             )
+        if problem := fallback_problem(provider, self.provider):
+            log.warning("%s: %s", path.name, problem)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.inputs = [_tensor(each) for each in self._session.get_inputs()]
         self.outputs = [_tensor(each) for each in self._session.get_outputs()]
@@ -100,6 +106,16 @@ class _Header(msgspec.Struct):
     kind: str
 
 
+def fallback_problem(asked: Provider, in_use: str) -> str | None:
+    """What to tell an operator whose GPU stands idle, though nobody chose the CPU."""
+    if (asked, in_use) == ("auto", "cpu") and any(each.exists() for each in GPU_DEVICES):
+        return (
+            "the model runs on the CPU, though this machine has an NVIDIA GPU; install"
+            " 'prismd[gpu]' in place of 'prismd[cpu]' and check the driver, or set provider = 'cpu'"
+        )
+    return None
+
+
 def save_model(
     model: "ModelProto", path: Path, kind: str, card: object, extra: Mapping[str, str] = {}
 ) -> None:
@@ -132,9 +148,11 @@ def _open(path: Path, provider: Provider, threads: int) -> Any:
     wanted = [
         _RUNTIME_NAMES[each] for each in order[order.index(provider.replace("auto", "cuda")) :]
     ]
-    providers = [name for name in wanted if name in available]
+    providers: list[Any] = [name for name in wanted if name in available]
     if len(providers) > 1 and hasattr(runtime, "preload_dlls"):
         runtime.preload_dlls()  # finds the CUDA libraries that pip installed
+    if provider == "tensorrt":
+        providers[0] = providers[0], _engine_cache(path, runtime.__version__)
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures are raised, and need not be printed too
@@ -144,6 +162,14 @@ def _open(path: Path, provider: Provider, threads: int) -> Any:
         return runtime.InferenceSession(str(path), options, providers)
     except Exception as error:  # the runtime's errors share no narrower base
         raise InputError(f"{path}: {_why_unloadable(path, error)}") from None
+
+
+def _engine_cache(path: Path, version: str) -> dict[str, Any]:
+    """TensorRT takes minutes to build an engine, and would reuse one whose weights have changed."""
+    key = hashlib.sha256(path.read_bytes() + version.encode()).hexdigest()[:16]
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    (folder := home / "prismd/tensorrt" / key).mkdir(parents=True, exist_ok=True)
+    return {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
 
 
 def _why_unloadable(path: Path, error: Exception) -> str:

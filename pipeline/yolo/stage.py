@@ -10,6 +10,7 @@ from pydantic import Field
 from prismd.formats.cube import Cube
 from prismd.messages import Frame, Idle, Message, Sensor, State
 from prismd.pipeline.full_scale import stream_scale
+from prismd.pipeline.onnx_model import fallback_problem
 from prismd.pipeline.stage import Results, StageSettings
 from prismd.pipeline.tracking import Tracker
 from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
@@ -93,4 +94,6 @@ class YoloStage:
         values = {"model": model.onnx.path.name, "provider": model.onnx.provider}
         values |= {"shrunk": f"{shrunk:.1f} times"} if shrunk > 1 else {}
         values |= {"trained_on": model.card.trained_on} if model.card.trained_on else {}
+        if problem := fallback_problem(self._detector.options.provider, model.onnx.provider):
+            values["problem"] = problem
         return frame.state("yolo", **values)

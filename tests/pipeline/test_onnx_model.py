@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -9,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prismd.errors import InputError
-from prismd.pipeline.onnx_model import OnnxModel, Tensor, save_model
+from prismd.pipeline import onnx_model
+from prismd.pipeline.onnx_model import OnnxModel, Tensor, fallback_problem, save_model
 
 
 class Card(msgspec.Struct):
@@ -71,3 +73,35 @@ def test_demanded_cuda_never_becomes_the_cpu(path, monkeypatch):
     assert OnnxModel(path).provider == "cpu"
     with pytest.raises(InputError, match="did not start"):
         OnnxModel(path, "cuda")
+
+
+@pytest.mark.skipif(onnxruntime.get_device() != "CPU", reason="this runtime has CUDA")
+def test_the_cpu_is_a_problem_only_where_it_stands_in_for_a_gpu(path, monkeypatch, caplog):
+    monkeypatch.setattr(onnx_model, "GPU_DEVICES", [path.with_name("absent")])
+    assert not fallback_problem("auto", "cpu")
+    monkeypatch.setattr(onnx_model, "GPU_DEVICES", [path])
+    assert not fallback_problem("cpu", "cpu") and not fallback_problem("auto", "cuda")
+    OnnxModel(path)
+    assert "prismd[gpu]" in caplog.text
+
+
+def test_tensorrt_keeps_its_engines_apart_for_each_content_of_a_model(path, monkeypatch):
+    asked, session = [], onnxruntime.InferenceSession
+    monkeypatch.setenv("XDG_CACHE_HOME", str(path.parent))
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", onnxruntime.get_all_providers)
+    monkeypatch.setattr(
+        onnxruntime,
+        "InferenceSession",
+        lambda file, options, providers: (
+            asked.append(providers[0]) or session(file, options, ["CPUExecutionProvider"])
+        ),
+    )
+    for name in "mine", "mine", "retrained":
+        save_model(doubling(), path, "toy", Card([name]))
+        with pytest.raises(InputError, match="did not start"):
+            OnnxModel(path, "tensorrt")
+    assert asked[0] == asked[1] != asked[2]
+    provider, options = asked[0]
+    assert (provider, options["trt_engine_cache_enable"]) == ("TensorrtExecutionProvider", True)
+    assert Path(options["trt_engine_cache_path"]) in path.parent.glob("prismd/tensorrt/*")

@@ -39,6 +39,12 @@ def test_a_frame_passes_on_before_its_detections_and_the_provider_is_told(settin
     assert (found.label, found.box, found.frame) == ("channel0", (8, 16, 16, 24), 7)
 
 
+def test_a_gpu_that_is_not_used_is_a_problem(settings, monkeypatch):
+    monkeypatch.setattr("prismd.pipeline.onnx_model.GPU_DEVICES", [settings.model])
+    (state,) = run(settings.build(), [image(0)], State)
+    assert ("GPU" in state.values.get("problem", "")) == (state.values["provider"] == "cpu")
+
+
 def test_moving_objects_keep_their_tracks_through_a_change_of_threshold(settings):
     stage = settings.build()
     frames = [image(seq, (8 * seq, 0), (56 - 8 * seq, 48)) for seq in range(6)]
