@@ -16,8 +16,10 @@ from prismd.daemon.service import Daemon
 from prismd.drivers.cameras.pixels import PixelFormat
 from prismd.messages import Frame, Gap
 from prismd.settings import validated
+from prismd.sim.bench import bench
 from prismd.sim.emulators.filters import VariSpecEmulator
-from tests.drivers.rigs import CAMERA, cell, plugins
+from tests.drivers.rigs import CAMERA, cell, first, plugins
+from tests.drivers.test_lasers import GENERATORS, armed, pulses, rig
 
 EXPOSURE_S = 0.01
 SIZE, RATE_HZ, SECONDS = (2448, 2048), 75, 7
@@ -30,8 +32,8 @@ class Heard(list):
 
 
 def run(driver, seconds=None):
-    rig = validated(Rig, {"sources": {"rig": {"driver": driver}}, "publish": {"endpoint": None}})
-    Daemon(rig, [heard := Heard()], live=False).run(seconds)
+    config = validated(Rig, {"sources": {"rig": {"driver": driver}}, "publish": {"endpoint": None}})
+    Daemon(config, [heard := Heard()], live=False).run(seconds)
     return heard
 
 
@@ -69,6 +71,16 @@ def camera_path():
     figure(f"{job}: p99 latency", late_ms, "ms", via="daemon")
 
 
+def laser_rate(name, cameras):
+    """The shipped rig's cycle, on pseudo-terminals."""
+    bench.cache_clear()
+    port = f"sim://{name}?baud=115200&reply_ms=10"
+    first(30 * (2 + cameras), rig(name, port, cameras, rate_hz=10, ambient=True), armed())
+    rate_hz = 1 / np.mean(np.diff([each.at for each in pulses(1)]))
+    job = f"10 Hz lasers, {name} replying in 10 ms, {cameras}-camera rig with ambient frames"
+    figure(job, rate_hz, "Hz", **{"at_least": 9.5} if cameras == 2 else {})
+
+
 def unpacking(name, columns, rows):
     from harvesters.util.pfnc import Dictionary
 
@@ -89,6 +101,9 @@ if __name__ == "__main__":
         plan(200, 40)
         plan(30, 0)
         camera_path()
+    for name in GENERATORS:
+        laser_rate(name, 2)
+        laser_rate(name, 1)
     for name in "Mono12p", "Mono12Packed", "Mono10p":
         unpacking(name, *SIZE)
     unpacking("Mono12p", 1_024, 223)

@@ -1,11 +1,17 @@
 """What all hardware drivers share: faults, time-outs and clocks."""
 
+import logging
 import time
 
 from prismd.errors import InputError
 
 LOOK_S = 0.05
 """A driver that waits for something looks this often."""
+
+transcript = logging.getLogger("prismd.transcript")
+"""Every command, reply and feature, for `prismd check --report`. It never reaches the log."""
+transcript.propagate = False
+transcript.setLevel(logging.CRITICAL)
 
 
 class DeviceError(InputError):

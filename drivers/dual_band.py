@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Self
 
 from msgspec.structs import replace
 from pydantic import Field, SerializeAsAny, model_validator
 
 from prismd.drivers.cameras.camera import Camera, Stream
-from prismd.drivers.cameras.shutter import Shutter
+from prismd.drivers.cameras.shutter import Shutter, Window
 from prismd.drivers.device import LOOK_S, DeviceError
 from prismd.drivers.driver import Driver, Link, Probes
 from prismd.drivers.lasers.generator import Pulse, PulseGenerator, Shot
@@ -43,6 +44,10 @@ class Exposure:
 
     shot: Shot
     frames: dict[int, Optics]
+
+    @property
+    def is_ambient(self) -> bool:
+        return not any(optics.illuminator_nm for optics in self.frames.values())
 
 
 class DualBandRig(Driver):
@@ -133,8 +138,10 @@ class DualBandRig(Driver):
         return [Exposure(off | pulses | triggers, frames) for pulses, frames in shots]
 
     def probes(self) -> Probes:
-        probes = {f"cameras.{i}": camera.probe for i, camera in enumerate(self.cameras)}
-        for key in "generator", "interlock", "rangefinder":
+        probes: Probes = {"generator": partial(self.generator.probe, self.outputs())}
+        for i, camera in enumerate(self.cameras):
+            probes[f"cameras.{i}"] = partial(camera.probe, "line")
+        for key in "interlock", "rangefinder":
             if probe := getattr(getattr(self, key), "probe", None):
                 probes[key] = probe
         return probes
@@ -173,6 +180,10 @@ class _Acquisition:
         self._timetable()
         for stream in self.streams:
             stream.start("line")
+        # Ambient frames need no laser, and switching the lasers' outputs takes ten commands.
+        able = (stream for stream in self.streams if hasattr(stream, "switch"))
+        tried = [x.switch("software") and x.switch("line") for x in able if self.settings.ambient]
+        self._ambient_by_software = sum(tried) == len(self.streams)
         while self.link.wait(0):
             yield from self._report(rate_hz=None)
             yield self._outbox.gap(UNARMED, count=0)
@@ -201,7 +212,8 @@ class _Acquisition:
         for exposure in exposures:
             for shutter in self._shutters:
                 shutter.clear()
-            if (sent := self.trigger.fire(exposure.shot, self._wait)) is None:
+            by_software = exposure.is_ambient and self._ambient_by_software
+            if not (window := self._trigger_cameras() if by_software else self._fire(exposure)):
                 return False
             time_ns, range_m = time.time_ns(), self._range()
             if self.readings and outbox.seq == cycle:
@@ -209,8 +221,27 @@ class _Acquisition:
             for camera, asked in exposure.frames.items():
                 step = outbox.seq - cycle
                 optics = replace(asked, range_m=range_m, cycle=cycle, step=step, steps=steps)
-                yield self._shutters[camera].deliver(outbox, optics, sent, time_ns)
+                yield self._shutters[camera].deliver(outbox, optics, window, time_ns)
+            if by_software:
+                self._switch("line")
         return True
+
+    def _fire(self, exposure: Exposure) -> Window | None:
+        if (sent := self.trigger.fire(exposure.shot, self._wait)) is None:
+            return None
+        delay_us = max(pulse.delay_us for pulse in exposure.shot.values() if pulse)
+        return Window(sent, time.monotonic() + delay_us / 1e6, wired=True)
+
+    def _trigger_cameras(self) -> Window:
+        self._switch("software")
+        sent = time.monotonic()
+        for stream in self.streams:
+            stream.trigger()
+        return Window(sent, time.monotonic())
+
+    def _switch(self, source: str) -> None:
+        if not all(hasattr(each, "switch") and each.switch(source) for each in self.streams):
+            raise DeviceError(f"a camera no longer changes to its {source} trigger")
 
     def _wait(self, seconds: float) -> bool:
         """Keep up with the rangefinder meanwhile, so that each reading's age is known."""
@@ -232,5 +263,6 @@ class _Acquisition:
             rate_hz=rate_hz or 0,
             devices=self.names,
             lost=sum(shutter.lost for shutter in self._shutters),
+            doubtful=sum(shutter.doubtful for shutter in self._shutters),
             incomplete=sum(stream.incomplete for stream in self.streams),
         )

@@ -10,7 +10,7 @@ from scipy.interpolate import CubicSpline, make_smoothing_spline
 from scipy.signal import find_peaks
 
 from prismd.drivers.cameras.camera import Stream
-from prismd.drivers.cameras.shutter import Shutter
+from prismd.drivers.cameras.shutter import Shutter, Window
 from prismd.drivers.device import sleep_until
 from prismd.drivers.optics.meadowlark import Meadowlark
 from prismd.drivers.optics.retardance import Retardance
@@ -84,7 +84,7 @@ def _brightness(stream: Stream, shutter: Shutter) -> float:
         shutter.clear()
         sent = time.monotonic()
         stream.trigger()
-        picture = shutter.collect(exposure_us, sent)
+        picture = shutter.collect(exposure_us, Window(sent, time.monotonic()))
     middle = picture.data[tuple(slice(n // 4, n - n // 4) for n in picture.data.shape)]
     if (middle >= (stream.sensor.saturation or np.inf)).mean() > CLIPPED:
         raise InputError("the picture is saturated; shorten the camera's exposure_us")

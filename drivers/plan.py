@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from prismd.drivers.cameras.camera import Camera, Stream
-from prismd.drivers.cameras.shutter import Shutter
+from prismd.drivers.cameras.shutter import LATENCY_S, Shutter, Window
 from prismd.drivers.device import LOOK_S, sleep_until
 from prismd.drivers.driver import Driver, Link, Probes
 from prismd.drivers.optics.optic import Confirmed, Element, Optic
@@ -25,8 +25,6 @@ from prismd.settings import Settings
 MAX_STEPS = 4_096
 CLEAR_S = 0.003
 """Stale frames are flushed this long before the optics have settled."""
-LATENCY_S = 0.001
-"""The longest that an idle camera takes to begin an exposure, once it has taken the trigger."""
 MOVE_S = 20.0
 """Covers the slowest move, with its retries."""
 OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, int | float) else given)
@@ -100,7 +98,7 @@ class Plan(Driver):
 
     def probes(self) -> Probes:
         optics = {f"optics.{i}": partial(self._probe, each) for i, each in enumerate(self.optics)}
-        return {"camera": self.camera.probe, **optics}
+        return {"camera": partial(self.camera.probe, "software"), **optics}
 
     def messages(self, link: Link) -> Generator[Message, None, None]:
         with ExitStack() as stack:
@@ -160,11 +158,12 @@ class _PlanRun:
             sleep_until(settled)
             sent, began_ns = time.monotonic(), time.time_ns()
             self._stream.trigger()
-            moves = None
+            window, moves = Window(sent, time.monotonic()), None
             if self._settings.global_shutter and optics.exposure_us:
                 time.sleep(optics.exposure_us / 1e6 + LATENCY_S)
                 moves = self._move(following)
-            held = self._shutter.deliver(self._outbox, replace(optics, cycle=cycle), sent, began_ns)
+            stamp = replace(optics, cycle=cycle)
+            held = self._shutter.deliver(self._outbox, stamp, window, began_ns)
             optics = self._confirm(following, moves or self._move(following))
             yield held
             if not self._link.wait(0):
@@ -186,4 +185,5 @@ class _PlanRun:
     def _report(self, doing: str) -> Iterator[State]:
         devices = [self._stream.identity, *(each.identity for each in self._elements)]
         counts = {"lost": self._shutter.lost, "incomplete": self._stream.incomplete}
+        counts["doubtful"] = self._shutter.doubtful
         return self._outbox.state("plan", doing=doing, devices=devices, **counts)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import serial
 from pydantic import Field
 
-from prismd.drivers.device import DeviceError, Timeout
+from prismd.drivers.device import DeviceError, Timeout, transcript
 from prismd.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -92,6 +92,7 @@ class Port:
         self.name, self._line, self._timeout_s = name, line, timeout_s
 
     def send(self, data: bytes) -> None:
+        transcript.debug("%s: sent %r", self.name, data)
         with self._plugged_in():
             if self._line.write(data) != len(data):
                 raise OSError("it takes no more bytes")
@@ -102,7 +103,9 @@ class Port:
             data = self._line.read(int(wait))
             while (waiting := self._line.in_waiting) and len(data) < MAX_READ:
                 data += self._line.read(waiting)
-            return data
+        if data:
+            transcript.debug("%s: got %r", self.name, data)
+        return data
 
     def discard(self) -> None:
         with self._plugged_in():

@@ -68,6 +68,8 @@ class Optics(Record, frozen=True, kw_only=True):
     step: int = 0
     """This frame's place among the `steps` frames of its cycle."""
     steps: int = 1
+    doubt: str = ""
+    """Why the frame may come from a stray trigger, and so from another state than this."""
 
 
 class PlannedSensor(Sensor, frozen=True, kw_only=True):

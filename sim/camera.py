@@ -20,10 +20,10 @@ DEFAULT_EXPOSURE_US, DEFAULT_RATE_HZ = 10_000.0, 10.0
 WIRE_S = 0.002
 """How often a camera that waits for a trigger looks for one."""
 
-Fault = Literal["lost", "incomplete", "deaf", "late", "stray"]
-"""`deaf` misses the trigger, so that the frame isn't even counted. `stray` is busy with a false
-trigger that came `STRAY_S` earlier."""
-STRAY_S = 0.02
+Fault = Literal["lost", "incomplete", "deaf", "late", "stray", "stray-close", "stray-after"]
+"""`deaf` misses the trigger, so that the frame isn't even counted. `stray` and `stray-close` are
+busy with an earlier false trigger. `stray-after` misses the trigger and takes a later false one."""
+STRAYS_S = {"stray": -0.02, "stray-close": -0.0005, "stray-after": 0.03}
 
 
 class SimCamera(Camera):
@@ -36,6 +36,8 @@ class SimCamera(Camera):
     """From the end of an exposure to the arrival of its frame."""
     faults: dict[int, Fault] = Field({})
     """What goes wrong at which trigger, counted from 0."""
+    lacks: tuple[Literal["clock", "counter", "software-trigger"], ...] = ()
+    """What it can't do: tell its time, count triggers, or leave its trigger line while it runs."""
 
     def expected(self) -> Sensor:
         return self.sensor(None, self.bits)
@@ -75,7 +77,7 @@ class SimStream:
         self.plugged_in = True
         self.faults = dict(settings.faults)
         self.triggers = 0
-        self._frames, self._due = 0, 0.0
+        self._frames, self._counted, self._due = 0, 0, 0.0
         self._trigger: Trigger | None = None
         self._queue: deque[_Exposure] = deque()
 
@@ -92,7 +94,15 @@ class SimStream:
         self._begin(time.monotonic())
 
     def ticks(self) -> int:
-        return round(time.monotonic() * 1e9)
+        return 0 if "clock" in self._settings.lacks else round(time.monotonic() * 1e9)
+
+    def count_triggers(self) -> int | None:
+        return None if "counter" in self._settings.lacks else self._counted
+
+    def switch(self, trigger: Trigger) -> bool:
+        if able := "software-trigger" not in self._settings.lacks:
+            self._trigger = trigger
+        return able
 
     def expose_at(self, moment: float) -> None:
         if self._trigger == "line":
@@ -132,8 +142,9 @@ class SimStream:
             return
         number, self._frames = self._frames, self._frames + 1
         self.incomplete += fault == "incomplete"
+        self._counted += 1 + (fault in ("stray", "stray-close"))
         if fault not in ("lost", "incomplete"):
-            settings, moment = self._settings, moment - STRAY_S * (fault == "stray")
+            settings, moment = self._settings, moment + STRAYS_S.get(fault or "", 0)
             delay_s = 1.5 * settings.timeout_s if fault == "late" else settings.readout_ms / 1e3
             render = bench().light(replace(self._shot, frame=number), moment)
             ready = moment + self._shot.exposure_us / 1e6 + delay_s

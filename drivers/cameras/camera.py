@@ -17,6 +17,8 @@ from prismd.settings import ConfigFile, Plugin
 
 Trigger = Literal["free", "software", "line"]
 Pair = tuple[int, int]
+START_S = 2.0
+"""The first frame may take this much longer."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,19 @@ class Picture:
     """As `Camera.arranged` gives it. The receiver owns it."""
     ticks: int = 0
     """When it was exposed, on the clock of `Stream.ticks`; 0 if that is unknown."""
+    doubt: str = ""
+    """As in `Optics`. A stream leaves it empty."""
 
 
 class Stream(Protocol):
-    """An open camera. Any method raises `DeviceError` once the camera has gone."""
+    """An open camera. Any method raises `DeviceError` once the camera has gone.
+
+    It may also have these:
+
+    - `count_triggers() -> int | None`: the triggers so far, with those that found it busy.
+    - `switch(trigger) -> bool`: change between `line` and `software` while it runs, if it can.
+    - `rate_hz`: the frame rate that it has confirmed, which the frames are then held to.
+    """
 
     identity: str
     sensor: Sensor
@@ -61,7 +72,8 @@ class Camera(Plugin):
     group = "prismd.cameras"
 
     layout: Literal["image", "mosaic", "line"] = "image"
-    """`mosaic` is a polarisation camera. `line` is a pushbroom, whose rows are bands."""
+    """`image` is grey or colour. `mosaic` is a polarisation camera. `line` is a pushbroom,
+    whose rows are bands."""
     exposure_us: float | None = Field(None, gt=0, le=60e6)
     """By default the camera keeps its own."""
     rate_hz: float | None = Field(None, gt=0, le=100_000)
@@ -69,7 +81,7 @@ class Camera(Plugin):
     black_level: float = Field(0, ge=0, lt=65_535)
     """The counts that darkness gives."""
     saturation: float | None = Field(None, gt=0, le=65_535)
-    """The counts at which the sensor clips; by default the pixel format's largest value."""
+    """The counts at which the sensor clips; by default from the pixel format and the camera."""
     mosaic_deg: tuple[tuple[float, float], tuple[float, float]] = ((90, 45), (135, 0))
     """Analyser angles of the whole sensor's top-left 2×2 pixels, before any offset or flip."""
     wavelengths: ConfigFile | None = None
@@ -90,9 +102,23 @@ class Camera(Plugin):
         """Connect, apply the settings and read them back. Nothing is exposed yet."""
         raise NotImplementedError
 
-    def probe(self) -> str:
+    def probe(self, trigger: Trigger = "free") -> str:
+        """Start it, and take a frame unless that would need a pulse on its trigger line."""
         with self.open() as stream:
-            return stream.identity
+            stream.start(trigger)
+            if trigger == "line":
+                return f"{stream.identity}; started, and took no frame, since a line triggers it"
+            if trigger == "software":
+                stream.trigger()
+            patience_s = self.patience_s(stream.expose()) + START_S
+            if not (picture := stream.fetch(patience_s)):
+                raise no_frame(stream, patience_s)
+            counts = f"{picture.data.min()} to {picture.data.max()} counts"
+            return f"{stream.identity}; took a frame of {counts}"
+
+    def patience_s(self, exposure_us: float | None) -> float:
+        """How long after one frame the next may take."""
+        return self.timeout_s + max(1 / (self.rate_hz or 1), (exposure_us or 0) / 1e6)
 
     def expected(self) -> Sensor | None:
         """What the settings alone tell of its frames."""
@@ -120,6 +146,13 @@ class Camera(Plugin):
     def arranged(self, data: Array) -> Array:
         """The sensor's (rows, columns) as the frame's layout wants them."""
         return data.T if self.layout == "line" and self.bands_along == "rows" else data
+
+
+def no_frame(stream: Stream, seconds: float) -> DeviceError:
+    return DeviceError(
+        f"{stream.identity}: no whole frame for {seconds:.1f} s"
+        f" ({stream.incomplete} incomplete); check its cable and packet size"
+    )
 
 
 def read_bands(path: Path) -> dict[str, tuple[float, ...]]:

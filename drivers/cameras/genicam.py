@@ -1,5 +1,6 @@
 """The `genicam` camera: GigE Vision, USB3 Vision and CoaXPress, through harvesters."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,17 +8,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 from pydantic import Field
 
-from prismd.drivers.cameras.camera import Camera, Picture, Stream, Trigger
+from prismd.drivers.cameras import exposure, gentl, triggers
+from prismd.drivers.cameras.buffers import USB_ADVICE, buffer_count
+from prismd.drivers.cameras.camera import Camera, Pair, Picture, Stream, Trigger
+from prismd.drivers.cameras.makers import TOP_OF_16_BITS, TOP_OF_16_BITS_BY_VENDOR
+from prismd.drivers.cameras.nodes import Nodes
 from prismd.drivers.cameras.pixels import PixelFormat
 from prismd.drivers.device import DeviceClock, DeviceError
+from prismd.formats.images import COLOURS
 from prismd.messages import Sensor
 from prismd.settings import ConfigPath
 
-BUFFER_BYTES = 256 << 20
-"""Frames wait here while the driver is busy: 0.7 s of 5 MP at 75 a second."""
-BUFFERS = 4, 1_024
 GIGE_IDS = 65_535
 """GigE Vision numbers its frames from 1 to this, and then from 1 again."""
 
@@ -31,23 +35,36 @@ class GenICam(Camera):
     producer: ConfigPath | None = None
     """The maker's `.cti` file. By default, all those in `GENICAM_GENTL64_PATH` are tried."""
     pixel_format: str | None = None
-    """Such as `Mono8`, `Mono12p`, `Mono12Packed` or `PolarizeMono8`."""
+    """Such as `Mono8`, `Mono12p`, `Mono12Packed`, `PolarizeMono8`, `BayerRG8` or `RGB8`."""
     gain_db: float | None = Field(None, ge=-20, le=100)
+    gain_step_db: float | None = Field(None, gt=0, le=10)
+    """For a camera that has only `GainRaw`: what each step above the least adds."""
     region: tuple[int, int, int, int] | None = None
     """x, y, width and height in pixels. By default the camera keeps its own."""
     trigger_line: str = "Line0"
     """The input to which a pulse generator is wired."""
     nodes: dict[str, bool | int | float | str] = Field({})
     """Any other features, set in this order. `"GainSelector=Red.Gain"` sets a selector first."""
+    names: dict[str, str] = Field({})
+    """The camera's own name for a standard feature, such as `AcquisitionFrameRateEnable`. With
+    `""`, prismd leaves that feature alone."""
 
     def expected(self) -> Sensor | None:
-        named = PixelFormat.named(self.pixel_format) if self.pixel_format else None
-        return self.sensor(None, named.bits, bayer=named.bayer) if named else self.sensor(None, 16)
+        return self.describe(PixelFormat.named(self.pixel_format or "Mono16"))
+
+    def describe(
+        self, form: PixelFormat, shape: Pair | None = None, phase: Pair = (0, 0), top: int = 0
+    ) -> Sensor:
+        """`top` is where the camera clips, if that is below the format's largest value."""
+        sensor = self.sensor(shape, form.bits, phase, form.bayer)
+        if top and not self.saturation:
+            sensor = structs.replace(sensor, saturation=min(top, 2**form.bits - 1))
+        if self.layout == "image" and (form.bayer or form.channels):
+            sensor = structs.replace(sensor, layout="planes", planes=COLOURS)
+        return sensor
 
     @contextmanager
     def open(self) -> Iterator[Stream]:
-        from prismd.drivers.cameras import gentl
-
         try:
             with gentl.acquire([self.producer] if self.producer else [], self.serial) as opened:
                 yield GenICamStream(self, *opened)
@@ -57,51 +74,64 @@ class GenICam(Camera):
 
 
 class GenICamStream:
-    def __init__(self, settings: GenICam, acquirer: Any, name: str) -> None:
-        from prismd.drivers.cameras.gentl import ERRORS, IncompleteCounter
-        from prismd.drivers.cameras.nodes import Nodes
-
-        self._settings, self._acquirer, self._errors = settings, acquirer, ERRORS
-        self._nodes = nodes = Nodes(acquirer.remote_device.node_map, name)
+    def __init__(self, settings: GenICam, acquirer: Any, name: str, usb_cameras: int = 0) -> None:
+        self._settings, self._acquirer = settings, acquirer
+        self._nodes = nodes = Nodes(acquirer.remote_device.node_map, name, settings.names)
+        nodes.transcribe("as found")
         self._configure()
+        self.gain_db = exposure.set_gain(nodes, settings.gain_db, settings.gain_step_db)
+        self.rate_hz: float | None = settings.rate_hz
+        nodes.transcribe("as set")
         pixel_format = nodes.get("PixelFormat")
-        self._format = PixelFormat.named(pixel_format)
+        self._format = form = PixelFormat.named(pixel_format)
         self._shape = rows, columns = nodes.get("Height"), nodes.get("Width")
-        if (self._format.polarised or self._format.bayer) and settings.layout != "mosaic":
-            raise DeviceError(f'{name}: {pixel_format} needs layout = "mosaic"')
+        if settings.layout not in form.layouts:
+            raise DeviceError(f'{name}: {pixel_format} needs layout = "{form.layouts[0]}"')
         phase = self._mosaic_phase(name) if settings.layout == "mosaic" else (0, 0)
         self.identity = f"{name}, {columns}×{rows} {pixel_format}"
-        self.sensor = settings.sensor(self._shape, self._format.bits, phase, self._format.bayer)
-        self.gain_db: float | None = nodes.get("Gain")
+        self.sensor = settings.describe(form, self._shape, phase, self._clips_at(name))
         self.incomplete = 0
-        self._clock = DeviceClock()
-        self._number, self._restarts = -1, False
+        self._clock, self._usb_cameras = DeviceClock(), usb_cameras
+        self._number, self._restarts, self._counts = -1, False, False
         self._frame_id: int | None = None
         self._taken: tuple[int, Picture] | None = None
-        acquirer.add_callback(acquirer.Events.INCOMPLETE_BUFFER, IncompleteCounter(self))
+        acquirer.add_callback(acquirer.Events.INCOMPLETE_BUFFER, gentl.IncompleteCounter(self))
 
     def expose(self, exposure_us: float | None = None) -> float | None:
         if exposure_us is not None:
-            self._nodes.set("ExposureTime", float(exposure_us))
-        exposure: float | None = self._nodes.get("ExposureTime")
-        return exposure
+            exposure.set_exposure(self._nodes, exposure_us, keep_rate=bool(self._settings.rate_hz))
+        kept: float | None = self._nodes.get("ExposureTime")
+        if kept is None and self._nodes.get("Width") is None:
+            raise DeviceError(f"{self._nodes.camera} stopped answering")
+        return kept
 
     def start(self, trigger: Trigger) -> None:
-        nodes, settings = self._nodes, self._settings
+        nodes, settings, acquirer = self._nodes, self._settings, self._acquirer
         # A camera with no trigger is started afresh for each exposure, so nothing stale comes.
         self._restarts = trigger == "software" and not nodes.has("TriggerMode")
         if trigger != "free" and not self._restarts:
-            source = "Software" if trigger == "software" else settings.trigger_line
-            nodes.prefer("AcquisitionFrameRateEnable", False)
-            nodes.prefer("TriggerSelector", "FrameStart")
-            nodes.set("TriggerSource", source)
-            if trigger == "line" and "TriggerActivation" not in settings.nodes:
-                nodes.prefer("TriggerActivation", "RisingEdge")
-            nodes.set("TriggerMode", "On")
-        wanted = BUFFER_BYTES // nodes.get("PayloadSize", 1) if trigger == "free" else 0
-        self._acquirer.num_buffers = int(np.clip(wanted, *BUFFERS))
-        if not self._restarts:
-            self._acquirer.start()
+            nodes.prefer(exposure.RATE_SWITCH, False)
+            rising = trigger == "line" and "TriggerActivation" not in settings.nodes
+            triggers.switch_on(nodes, self._source(trigger), "RisingEdge" if rising else None)
+            self._counts = triggers.select_counter(nodes, settings.trigger_line)
+        count = buffer_count(nodes.get("PayloadSize") or 1, trigger == "free", self._usb_cameras)
+        acquirer.num_buffers = max(count, acquirer.min_num_buffers, 1)
+        try:
+            if not self._restarts:
+                acquirer.start()
+        except gentl.ERRORS as error:
+            why = gentl.cause(error) + f"; {USB_ADVICE}" * bool(self._usb_cameras)
+            raise DeviceError(f"{self.identity} won't start: {why}") from None
+
+    def switch(self, trigger: Trigger) -> bool:
+        try:
+            self._nodes.prefer("TriggerSource", self._source(trigger))
+        except DeviceError:
+            return False
+        return True
+
+    def count_triggers(self) -> int | None:
+        return self._nodes.get("CounterValue") if self._counts else None
 
     def trigger(self) -> None:
         if not self._restarts:
@@ -152,7 +182,7 @@ class GenICamStream:
         def info(name: str, default: int = 0) -> int:
             try:
                 return int(getattr(buffer, name)) or default
-            except self._errors:  # producers may leave any of these out
+            except gentl.ERRORS:  # producers may leave any of these out
                 return default
 
         now, (rows, columns) = time.time_ns(), self._shape
@@ -164,20 +194,26 @@ class GenICamStream:
             return None
         stamp = info("timestamp_ns")
         time_ns = self._clock.host_ns(stamp, now) if stamp else now
+        if self.sensor.planes:
+            data = self._format.colour_planes(data)
         picture = Picture(0, time_ns, self._settings.arranged(data), info("timestamp"))
         return info("frame_id"), picture
 
     def _configure(self) -> None:
         nodes, settings = self._nodes, self._settings
         nodes.prefer("AcquisitionMode", "Continuous")
-        nodes.prefer("TriggerMode", "Off")
+        triggers.switch_off(nodes)
         # Every frame is stamped with the exposure and gain, so the camera may not change them.
         nodes.prefer("ExposureAuto", "Off")
         nodes.prefer("GainAuto", "Off")
-        # Every stage takes counts to be proportional to light.
-        nodes.prefer(*("GammaEnable", False) if nodes.has("GammaEnable") else ("Gamma", 1.0))
         if settings.pixel_format:
             nodes.set("PixelFormat", settings.pixel_format)
+        # Stages take counts to be proportional to light, but colour is for models of ordinary
+        # pictures.
+        if settings.layout != "image" or "Mono" in nodes.get("PixelFormat"):
+            nodes.prefer(*("GammaEnable", False) if nodes.has("GammaEnable") else ("Gamma", 1.0))
+        if settings.rate_hz:
+            exposure.approach_rate(nodes, settings.rate_hz)
         for path, value in settings.nodes.items():
             *selectors, name = path.split(".")
             for selector in selectors:
@@ -190,12 +226,24 @@ class GenICamStream:
             for name, value in ("Width", width), ("Height", height), ("OffsetX", x), ("OffsetY", y):
                 if value or nodes.has(name):
                     nodes.set(name, value)
-        if settings.gain_db is not None:
-            nodes.set("Gain", settings.gain_db)
-        self.expose(settings.exposure_us)
         if settings.rate_hz:
-            nodes.prefer("AcquisitionFrameRateEnable", True)
-            nodes.set("AcquisitionFrameRate", settings.rate_hz)
+            exposure.approach_rate(nodes, settings.rate_hz)  # again, as after a `UserSetLoad`
+            self.expose(settings.exposure_us)
+            nodes.set(exposure.RATE, settings.rate_hz)
+        self.expose(settings.exposure_us)  # a camera may have shortened it to suit the rate
+
+    def _source(self, trigger: Trigger) -> str:
+        return "Software" if trigger == "software" else self._settings.trigger_line
+
+    def _clips_at(self, name: str) -> int:
+        """A format may have more bits than the sensor, whose own then lie at either end."""
+        bits, stated = self._format.bits, self._nodes.get("PixelDynamicRangeMax")
+        depth = re.sub(r"\D", "", str(self._nodes.get("AdcBitDepth", bits)))
+        top: int = 2**bits - 2 ** max(bits - int(depth or bits), 0)
+        if bits < 16:
+            return top
+        by_vendor = (top for vendor, top in TOP_OF_16_BITS_BY_VENDOR.items() if vendor in name)
+        return min(stated or next(by_vendor, top), TOP_OF_16_BITS)
 
     def _mosaic_phase(self, name: str) -> tuple[int, int]:
         """The sensor's row and column under the first pixel. Offsets apply after any flip."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ NO_PRODUCER = (
     f" producer, or its folder in {SEARCH_PATH}"
 )
 ERRORS = (genapi.GenericException, gentl.GenericException)
+USB = re.compile("U3V|USB")
 
 _quiet = logging.Logger("harvesters", logging.CRITICAL)
 """Harvesters logs a traceback for each thing that it handles or raises anyway."""
@@ -43,7 +45,7 @@ def installed_producers() -> list[Path]:
 
 def cause(error: Exception) -> str:
     """A GenICam error without the place in the library's source."""
-    return str(error).partition(" : OutOf")[0].partition(" thrown in ")[0] or type(error).__name__
+    return re.split(r" : \w+Exception| thrown in ", str(error))[0] or type(error).__name__
 
 
 @contextmanager
@@ -75,8 +77,9 @@ def describe(camera: Any) -> str:
 
 
 @contextmanager
-def acquire(producers: Sequence[Path], serial: str | None) -> Iterator[tuple[Any, str]]:
-    """Harvesters' acquirer for the one camera that fits, and that camera's description."""
+def acquire(producers: Sequence[Path], serial: str | None) -> Iterator[tuple[Any, str, int]]:
+    """Harvesters' acquirer for the one camera that fits, its description and, if it is on USB,
+    how many cameras are."""
     with harvest(producers) as harvester:
         cameras = harvester.device_info_list
         fitting = [each for each in cameras if serial in (None, each.serial_number)]
@@ -94,4 +97,5 @@ def acquire(producers: Sequence[Path], serial: str | None) -> Iterator[tuple[Any
         except ERRORS as error:
             raise DeviceError(f"{name} won't open; is it in use? {cause(error)}") from None
         with acquirer:
-            yield acquirer, name
+            on_usb = {each.serial_number for each in cameras if USB.match(each.tl_type or "")}
+            yield acquirer, name, len(on_usb) * (fitting[0].serial_number in on_usb)

@@ -1,20 +1,17 @@
 """A GenICam camera's features, each read back once it is set."""
 
-from math import isclose
+from collections.abc import Mapping
+from contextlib import suppress
+from logging import DEBUG
+from math import inf, isclose
 from typing import Any
 
 from prismd.drivers.cameras.gentl import ERRORS, cause
-from prismd.drivers.device import DeviceError
+from prismd.drivers.cameras.makers import ACTS_ON_CHANGE, OTHER_NAMES
+from prismd.drivers.device import DeviceError, transcript
 
 Value = bool | int | float | str
 
-OLDER_NAMES = {
-    "ExposureTime": "ExposureTimeAbs",
-    "AcquisitionFrameRate": "AcquisitionFrameRateAbs",
-    "AcquisitionFrameRateEnable": "AcquisitionFrameRateEnabled",
-    "TimestampLatch": "GevTimestampControlLatch",
-    "TimestampLatchValue": "GevTimestampValue",
-}
 WRITE_ONLY = 2
 """Lower access modes mean that a feature is absent, and higher ones that it can be read."""
 ROUNDING = 0.1
@@ -22,46 +19,83 @@ ROUNDING = 0.1
 
 
 class Nodes:
-    def __init__(self, node_map: Any, camera: str) -> None:
-        self._map, self._camera = node_map, camera
+    """Features by their standard names. `names` has the camera's own, or "" to hide one."""
+
+    def __init__(self, node_map: Any, camera: str, names: Mapping[str, str] = {}) -> None:
+        self.camera, self._map, self._own_names = camera, node_map, names
+        for standard, own in names.items():
+            is_entry = standard in ("FrameStart", "FrameTrigger")
+            if own and not is_entry and not hasattr(node_map, own):
+                raise DeviceError(f"{camera} has no feature {own}")
 
     def has(self, name: str) -> bool:
         return self._node(name) is not None
 
     def get(self, name: str, default: Any = None) -> Any:
-        """A feature's value, or `default` if the camera lacks it."""
-        node = self._node(name)
+        """A feature's value in the camera itself, or `default` if the camera lacks it."""
+        if (node := self._node(name)) is None:
+            return default
         try:
-            return default if node is None else node.value
+            value = _uncached(node)
         except ERRORS as error:
-            raise DeviceError(f"{self._camera}: can't read {name}: {cause(error)}") from None
+            raise DeviceError(f"{self.camera}: can't read {name}: {cause(error)}") from None
+        transcript.debug("%s: read %s = %r", self.camera, name, value)
+        return value
+
+    def limits(self, name: str) -> tuple[Any, Any]:
+        """A number's least and greatest value, as the other features now allow."""
+        node = self._node(name)
+        return (-inf, inf) if node is None else (node.min, node.max)
+
+    def entries(self, name: str) -> tuple[str, ...]:
+        """What an enumeration can now be set to."""
+        return tuple(getattr(self._node(name), "symbolics", ()))
+
+    def entry(self, name: str, *wanted: str) -> str | None:
+        """The first of these that an enumeration offers, by the camera's name for it."""
+        offered = self.entries(name)
+        return next((own for each in wanted for own in self._names(each) if own in offered), None)
 
     def set(self, name: str, value: Value) -> None:
         """Set a feature. A command, such as `UserSetLoad`, is run by any value."""
         node = self._node(name)
         if node is None:
-            raise DeviceError(f"{self._camera} has no feature {name}")
+            raise DeviceError(f"{self.camera} has no feature {name}")
+        transcript.debug("%s: set %s = %r", self.camera, name, value)
         try:
             if hasattr(node, "execute"):
                 node.execute()
                 return
+            if name in ACTS_ON_CHANGE:
+                node.value = int(value) - 1
             node.value = value
             if self._access(node) == WRITE_ONLY:
                 return
-            kept = node.value
         except (*ERRORS, TypeError, ValueError, OverflowError) as error:
             why = cause(error) if isinstance(error, ERRORS) else "that is the wrong kind of value"
-            raise DeviceError(f"{self._camera} refused {name} = {value!r}: {why}") from None
-        if not _agrees(kept, value):
-            raise DeviceError(f"{self._camera} made {name} {kept!r}, not {value!r}")
+            raise DeviceError(f"{self.camera} refused {name} = {value!r}: {why}") from None
+        if not _agrees(kept := self.get(name), value):
+            raise DeviceError(f"{self.camera} made {name} {kept!r}, not {value!r}")
 
     def prefer(self, name: str, value: Value) -> None:
         """Set a feature if the camera has it, and it differs."""
         if self.get(name, value) != value:
             self.set(name, value)
 
+    def transcribe(self, when: str) -> None:
+        """Every feature that can be read, if a transcript is being kept."""
+        for node in self._map.nodes if transcript.isEnabledFor(DEBUG) else ():
+            with suppress(*ERRORS, UnicodeError):
+                if node.node.is_feature() and hasattr(node, "get_value"):
+                    name, value = node.node.name, _uncached(node)
+                    transcript.debug("%s, %s: %s = %s", self.camera, when, name, value)
+
+    def _names(self, name: str) -> tuple[str, ...]:
+        own = self._own_names.get(name)
+        return (name, *OTHER_NAMES.get(name, ())) if own is None else (own,) * bool(own)
+
     def _node(self, name: str) -> Any:
-        for each in name, OLDER_NAMES.get(name, name):
+        for each in self._names(name):
             node = getattr(self._map, each, None)
             if node is not None and self._access(node) >= WRITE_ONLY:
                 return node
@@ -71,7 +105,12 @@ class Nodes:
         try:
             return int(node.get_access_mode())
         except ERRORS as error:
-            raise DeviceError(f"{self._camera} stopped answering: {cause(error)}") from None
+            raise DeviceError(f"{self.camera} stopped answering: {cause(error)}") from None
+
+
+def _uncached(node: Any) -> Any:
+    """GenApi would answer `node.value` from its cache, even for a camera that has gone."""
+    return node.get_value(verify=False, ignore_cache=True)
 
 
 def _agrees(kept: Value, asked: Value) -> bool:

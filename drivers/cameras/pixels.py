@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from prismd.drivers.device import DeviceError
@@ -12,6 +13,7 @@ NAME = re.compile(
     r"(?:(?P<polarised>Polarized?(?:Mono)?)|Mono|Bayer(?P<bayer>RG|GR|GB|BG)(?:Polarized)?)"
     r"(?P<bits>8|10|12|14|16)(?P<packing>p|Packed)?"
 )
+COLOUR_NAME = re.compile(r"(?P<order>(?:RGB|BGR)[aA]?)(?P<bits>8|10|12|14|16)(?:Packed)?")
 BAYER = {"RG": "RGGB", "GR": "GRBG", "GB": "GBRG", "BG": "BGGR"}
 PACKINGS = {
     "12p": (3, {0: 0xFFF, 4: 0xFFF << 16}),
@@ -35,21 +37,33 @@ class PixelFormat:
     """Empty, or a key of `PACKINGS`."""
     polarised: bool = False
     bayer: str = ""
+    channels: str = ""
+    """The colours that each pixel holds, such as `BGRA`."""
 
     @classmethod
     def named(cls, name: str) -> "PixelFormat":
+        if found := COLOUR_NAME.fullmatch(name):
+            return cls(int(found["bits"]), channels=found["order"].upper())
         found = NAME.fullmatch(name)
         packing = found["bits"] + found["packing"] if found and found["packing"] else ""
         if not found or packing not in ("", *PACKINGS):
             raise DeviceError(
-                f"the pixel format {name} is not supported; set pixel_format to a Mono, Polarized"
-                " or PolarizeMono one"
+                f"the pixel format {name} is not supported; set pixel_format to a Mono, Bayer,"
+                " RGB, BGR, Polarized or PolarizeMono one"
             )
         bayer = BAYER.get(found["bayer"], "")
         return cls(int(found["bits"]), packing, "Polarize" in name, bayer)
 
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        """Those that a camera's `layout` may be."""
+        if self.polarised or self.channels:
+            return ("mosaic",) if self.polarised else ("image",)
+        return ("image", "mosaic") if self.bayer else ("image", "mosaic", "line")
+
     def decode(self, buffer: Array, rows: int, columns: int, padding: int = 0) -> Array | None:
         """A new array from bytes with `padding` after each row; None if they are too few."""
+        columns *= len(self.channels) or 1
         plain = np.dtype("u1" if self.bits == 8 else "<u2")
         group, moves = PACKINGS.get(self.packing, (0, {}))
         stored = 8 * group // (group - 1) if group else 8 * plain.itemsize
@@ -65,6 +79,14 @@ class PixelFormat:
             data = np.pad(data, ((0, 0), (0, -size % group)))
         spread = _spread(data.ravel(), group, moves).view(plain)
         return spread.reshape(runs, -1)[:, :pixels].reshape(rows, columns)
+
+    def colour_planes(self, decoded: Array) -> Array:
+        """(3, rows, columns) of red, green and blue. A Bayer pattern is interpolated bilinearly."""
+        if self.bayer:
+            decoded = cv2.cvtColor(decoded, getattr(cv2, f"COLOR_Bayer{self.bayer}2RGB"))
+        order = self.channels or "RGB"
+        pixels = decoded.reshape(len(decoded), -1, len(order))
+        return np.stack([pixels[..., order.index(colour)] for colour in "RGB"])
 
 
 def _spread(data: Array, group: int, moves: dict[int, int]) -> Array:

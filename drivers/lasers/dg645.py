@@ -49,7 +49,7 @@ class _Dg645Dialect:
     def levels(self, outputs: list[int], period_s: float) -> Table:
         table = {"INHB": "1"} if self._settings.inhibit else {}
         for output in outputs:
-            table |= {f"LPOL {output}": "1", f"LOFF {output}": "0"}
+            table |= {f"LOFF {output}": "0", f"LPOL {output}": "1"}
         return table
 
     def timing(self, output: int, pulse: Pulse | None) -> Table:

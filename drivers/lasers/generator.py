@@ -1,17 +1,21 @@
 """The contract of a pulse generator: one shot for each command, and every setting read back."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import chain
 from math import isclose
 from typing import ClassVar, Protocol
 
 from pydantic import Field
 
-from prismd.drivers.device import DeviceError
+from prismd.drivers.device import DeviceError, sleep_until
 from prismd.drivers.port import Serial
 from prismd.settings import Plugin
 
+SETTLE_S = 0.05
+"""A generator may show a setting's old value for this long after it has taken the new one."""
 Table = dict[str, str]
 """Values by the generator's own names for its settings, in the order in which to set them."""
 
@@ -35,7 +39,7 @@ class Dialect(Protocol):
         """The settings under which `fire` gives one shot, and nothing else gives any."""
 
     def levels(self, outputs: list[int], period_s: float) -> Table:
-        """All else that is the same for every shot."""
+        """All else that is the same for every shot, with whatever could hold an output high."""
 
     def timing(self, output: int, pulse: Pulse | None) -> Table: ...
 
@@ -59,8 +63,12 @@ class PulseGenerator(Plugin):
         """Connect and identify, changing nothing."""
         raise NotImplementedError
 
-    def probe(self) -> str:
+    def probe(self, outputs: Sequence[int] = ()) -> str:
+        """Also read each setting that prismd would use, to show that the generator knows it."""
         with self.open() as dialect:
+            timings = [dialect.timing(output, Pulse(0, 1)) for output in outputs]
+            for name in chain(dialect.single_shot(), dialect.levels([*outputs], 1), *timings):
+                dialect.read(name)
             return dialect.identity
 
 
@@ -70,7 +78,7 @@ class SerialGenerator(PulseGenerator, Serial):
 
 
 class Program:
-    """Keeps a generator in a known state. Nothing is retried: any doubt is a fault."""
+    """Keeps a generator in a known state. No command is repeated: any doubt is a fault."""
 
     def __init__(self, dialect: Dialect, outputs: list[int], period_s: float) -> None:
         self._dialect, self._outputs, self._period_s = dialect, outputs, period_s
@@ -78,16 +86,13 @@ class Program:
         self._audit: Iterator[str] = iter(())
 
     def silence(self) -> None:
-        """Stop the generator, whatever it was doing, and turn the outputs off."""
+        """Stop the generator, whatever it was doing, and hold the outputs low. Every setting is
+        written and read back afresh."""
         self._known = {}
         self._dialect.halt()
         self._apply(self._dialect.single_shot())
-        self._apply(self._timing(dict.fromkeys(self._outputs)))
-
-    def prepare(self) -> None:
-        """Write and read back every setting afresh."""
-        self.silence()
-        self._apply(self._dialect.levels(self._outputs, self._period_s))
+        off = self._timing(dict.fromkeys(self._outputs))
+        self._apply(off | self._dialect.levels(self._outputs, self._period_s))
 
     def load(self, shot: Shot) -> None:
         self._dialect.halt()
@@ -103,15 +108,25 @@ class Program:
             if each in self._known:
                 self._verify(each)
 
+    def audit_all(self) -> None:
+        for name in self._known:
+            self._verify(name)
+
     def _timing(self, shot: Shot) -> Table:
         tables = (self._dialect.timing(output, pulse) for output, pulse in shot.items())
         return {name: value for table in tables for name, value in table.items()}
 
     def _apply(self, table: Table) -> None:
-        for name, value in table.items():
-            if self._known.get(name) != value:
-                self._dialect.write(name, value)
-                self._known[name] = value
+        """An early read-back counts only where the old value is known to differ from the new."""
+        changes = {name: value for name, value in table.items() if self._known.get(name) != value}
+        were_known = changes.keys() <= self._known.keys()
+        for name, value in changes.items():
+            self._dialect.write(name, value)
+            self._known[name] = value
+        settled = time.monotonic() + SETTLE_S
+        for name, value in changes.items():
+            if not (were_known and agrees(self._dialect.read(name), value)):
+                sleep_until(settled)
                 self._verify(name)
 
     def _verify(self, name: str) -> None:

@@ -41,25 +41,20 @@ class Trigger:
     @contextmanager
     def armed(self) -> Iterator[None]:
         """Set the generator up for shots, and silence it afterwards, whatever happens."""
-        try:
+        with self._silenced_on_failure():
             if self._loop:
                 self._loop.require_closed()
-            self._program.prepare()
+            self._program.silence()
+            self._link.lease()  # that may have taken seconds, and was no standstill
             log.warning("every setting was read back; firing")
             yield
-        except BaseException as error:
-            self._link.disarm(explain(error) if isinstance(error, Exception) else "it stopped")
-            try:
-                self._program.silence()
-            except InputError as another:
-                log.warning("the generator could not be reached: %s", another)
-            raise
         self._program.silence()
         log.warning("firing has ended; the generator's outputs are off")
 
     def watch(self) -> None:
-        """While disarmed: fail if the generator has gone, or is no longer silent."""
-        self._program.audit()
+        """While disarmed: fail if the generator has gone, or any of its settings has changed."""
+        with self._silenced_on_failure():
+            self._program.audit_all()
 
     def fire(self, shot: Shot, wait: Callable[[float], bool]) -> float | None:
         """One shot; a cycle of them begins once a period. When it was sent, or None if it is not
@@ -84,3 +79,15 @@ class Trigger:
         earliest = time.monotonic() + LEAST_INTERVAL * self._period_s
         self._due[outputs] = max(sent + self._period_s * begins_cycle, earliest)
         return sent
+
+    @contextmanager
+    def _silenced_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._link.disarm(explain(error) if isinstance(error, Exception) else "it stopped")
+            try:
+                self._program.silence()
+            except InputError as another:
+                log.warning("the generator could not be reached: %s", another)
+            raise

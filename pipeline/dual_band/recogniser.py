@@ -18,7 +18,7 @@ from prismd.pipeline.dual_band.classifier import CLUTTER, BinCard, Classifier
 from prismd.pipeline.dual_band.features import FEATURES, SATURATED, measure
 from prismd.pipeline.dual_band.fusion import Decisions, TrackEvidence, fuse
 from prismd.pipeline.dual_band.spots import THRESHOLD
-from prismd.pipeline.onnx_model import Provider
+from prismd.pipeline.onnx_model import Provider, fallback_problem
 from prismd.pipeline.tracking import Tracker
 from prismd.settings import ConfigFile, Settings
 
@@ -81,6 +81,8 @@ class Recogniser:
             )
             self._networks.append((each, network))
             self._labels = network.labels
+        problems = (fallback_problem(settings.provider, x.provider) for _, x in self._networks)
+        self._problem = next(filter(None, problems), None)
         self._state: dict[str, Any] = {}
         self._tracker, self._evidence, self._numbers = Tracker(), TrackEvidence(), count(1)
 
@@ -103,6 +105,7 @@ class Recogniser:
             decided = Decisions(found.shares(), np.zeros(len(found.boxes), bool))
 
         shared = {"range_m": range_m, "bin_m": within.range_m if within else None}
+        stray = {"doubt": pair.optics.doubt} if pair.optics.doubt else {}
         yield from self._report_state(pair, network, doubt, shared["bin_m"])
         boxes = found.boxes.astype(float)
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
@@ -132,7 +135,7 @@ class Recogniser:
                 frame=pair.seq,
                 pixels=int(max(values["area_808"], values["area_905"])),
                 track=tracks[index],
-                details=details | shared | {"features": values},
+                details=details | shared | stray | {"features": values},
             )
 
     def _bin_at(
@@ -173,7 +176,7 @@ class Recogniser:
             "trained_on": self._classifier and self._classifier.card.trained_on,
             "bin_m": bin_m,
             "unclassified": doubt or None,
-        }
+        } | ({"problem": self._problem} if self._problem else {})
         if state != self._state:
             self._state = state
             yield pair.state("dual-band", **state)

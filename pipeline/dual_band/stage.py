@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from prismd.errors import InputError
 from prismd.messages import Frame, Message, Optics, PlannedSensor, Range, Sensor
@@ -30,6 +31,8 @@ class DualBandStage:
         self._settings = settings
         self._pairs, self._recogniser = Pairs(settings), Recogniser(settings)
         self._latest: Range | None = None
+        self._doubt = ""
+        """Of any frame in the present cycle."""
 
     def expect(self, sensor: Sensor) -> Sensor:
         if sensor.layout not in ("image", "mosaic"):
@@ -45,10 +48,13 @@ class DualBandStage:
         if not isinstance(message, Frame):
             yield message
             return
+        self._doubt = message.optics.doubt or self._doubt * bool(message.optics.step)
         for made in self._pairs.add(message):
-            yield made
             if isinstance(made, Frame):
-                yield from self._examine(made)
+                yield (pair := replace(made, optics=replace(made.optics, doubt=self._doubt)))
+                yield from self._examine(pair)
+            else:
+                yield made
 
     def finish(self) -> Iterator[Message]:
         return self._pairs.close()

@@ -32,6 +32,8 @@ class Emulator:
         """One is taken for each command or report."""
         self.cable = True
         """While it is out, nothing passes either way, though the port still exists."""
+        self.reply_s = 0.0
+        """How long it thinks before each reply."""
         self.heard: deque[str] = deque(maxlen=1_000)
         self._received, self._next_report = "", 0.0 if self.report_every_s else inf
         self._inbox: deque[tuple[float, str]] = deque()
@@ -99,7 +101,7 @@ class Emulator:
             case "garbage":
                 self.say(GARBAGE + text)
             case _:
-                self.say(text, LATE_S if fault == "late" else 0)
+                self.say(text, LATE_S if fault == "late" else self.reply_s)
 
 
 def _arrived(way: deque[tuple[float, str]]) -> Iterator[str]:

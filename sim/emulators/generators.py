@@ -22,6 +22,7 @@ QC_WORDS = {
     "SYNC": "T0 CHA CHB CHC CHD",
     "CMOD": "NORM SING BURS DCYC",
 }
+DG645_LEVELS = "LOFF", "LAMP", "LPOL"
 DG645_LIMITS: dict[str, tuple[float, float]] = {
     "TSRC": (0, 6),
     "BURM": (0, 1),
@@ -43,7 +44,22 @@ class Generator(Emulator):
         """Every setting. Changing one is like turning a knob on the front panel."""
         self.left: float = 0
         """Shots still to come."""
+        self.settle_s = 0.0
+        """For this long after a change, a setting reads as it was before."""
+        self._before: dict[str, tuple[str, float]] = {}
         self._due = 0.0
+
+    def change(self, key: str, value: str) -> None:
+        self._before[key] = self.shown(key), time.monotonic() + self.settle_s
+        self.values[key] = value
+
+    def shown(self, key: str) -> str:
+        old, until = self._before.get(key, ("", 0))
+        return old if time.monotonic() < until else self.values[key]
+
+    def held_high(self) -> set[int]:
+        """The outputs that are high with no shot under way."""
+        raise NotImplementedError
 
     def period_s(self) -> float:
         raise NotImplementedError
@@ -86,6 +102,9 @@ class QcEmulator(Generator):
     def period_s(self) -> float:
         return float(self.values["0:PER"])
 
+    def held_high(self) -> set[int]:
+        return {n for n in OUTPUTS if self.values[f"{n}:POL"] != "NORM"}
+
     def pulses(self) -> dict[int, tuple[float, float]]:
         get = self.values.__getitem__
         if get("0:GATE:MODE") != "DIS" and not self.bench.interlock_closed:
@@ -109,7 +128,7 @@ class QcEmulator(Generator):
             return "?3"
         value = {"ON": "1", "OFF": "0"}.get(value, value)
         if value == "?":
-            return str(int(self.left > 0)) if key == "0:STAT" else self.values[key]
+            return str(int(self.left > 0)) if key == "0:STAT" else self.shown(key)
         if not value:
             return "?4"
         if words := QC_WORDS.get(key[2:]):
@@ -117,7 +136,7 @@ class QcEmulator(Generator):
                 return "?5"
         elif not re.fullmatch(r"\d+(\.\d*)?", value) or (key == "0:PER" and not float(value)):
             return "?5"
-        self.values[key] = f"{float(value):.9f}" if key[2:] in ("PER", "WIDT", "DEL") else value
+        self.change(key, f"{float(value):.9f}" if key[2:] in ("PER", "WIDT", "DEL") else value)
         if key == "0:STAT":
             shots = {"SING": 1, "BURS": float(self.values["0:BCO"])}.get(self.values["0:MOD"], inf)
             self.start(shots if value == "1" and self.values["0:TRIG:MOD"] == "DIS" else 0)
@@ -143,7 +162,7 @@ class Dg645Emulator(Generator):
         if text == "LERR?":
             return f"{self._errors.popleft() if self._errors else 0}\r\n"
         if text[4:5] == "?" and (key := text.replace("?", "", 1)) in self.values:
-            *link, value = self.values[key].split(",")
+            *link, value = self.shown(key).split(",")
             shown = {"DLAY": f"{float(value):+.12f}", "LAMP": f"{float(value):+.2f}"}
             return ",".join([*link, shown.get(key[:4], value)]) + "\r\n"
         if text == "*TRG" and self.values["TSRC"] == "5":
@@ -158,6 +177,13 @@ class Dg645Emulator(Generator):
 
     def period_s(self) -> float:
         return 0.001
+
+    def held_high(self) -> set[int]:
+        def resting_volts(n: int) -> float:
+            offset, height, positive = (float(self.values[f"{k}{n}"]) for k in DG645_LEVELS)
+            return offset if positive else offset + height
+
+        return {n for n in OUTPUTS if resting_volts(n) >= TRIGGER_VOLTS}
 
     def pulses(self) -> dict[int, tuple[float, float]]:
         pulses, get = {}, self.values.__getitem__
@@ -184,7 +210,7 @@ class Dg645Emulator(Generator):
         low, high = DG645_LIMITS[found[1]]
         if not low <= float(found[4]) <= high or ("," in found[3]) != (found[1] == "DLAY"):
             return 10
-        self.values[key] = found[3]
+        self.change(key, found[3])
         if key == "TSRC":
             self.start(inf if found[3] == "0" else 0)
         return 0

@@ -32,6 +32,8 @@ EMULATORS = {
 class PortOptions(Settings):
     baud: Literal["9600", "19200", "38400", "57600", "115200"] | None = None
     """By default, the rate at which the device leaves its factory."""
+    reply_ms: float = Field(0, ge=0, le=10_000)
+    """How long the device thinks before each reply."""
     fault: Fault | None = None
     every: int = Field(100, ge=1, le=1_000_000)
     """The fault strikes one in this many commands or reports."""
@@ -44,6 +46,7 @@ def emulator(url: str) -> Emulator:
     options = validated(PortOptions, dict(parse_qsl(parts.query)))
     device: Emulator = resolve_name(f"{__package__}.{EMULATORS[parts.netloc]}")()
     device.baud = int(options.baud or device.baud)
+    device.reply_s = options.reply_ms / 1e3
     device.faults = cycle([*[None] * (options.every - 1), options.fault])
     return device
 

@@ -16,10 +16,13 @@ from prismd.drivers.device import DeviceError
 
 class Node:
     def __init__(self, value, keep=lambda value: value):
-        self._value, self._keep = value, keep
+        self._value, self._keep, self.min, self.max = value, keep, 0, np.inf
 
     def get_access_mode(self):
         return 4
+
+    def get_value(self, verify, ignore_cache):
+        return self._value
 
     value = property(
         lambda self: self._value, lambda self, value: setattr(self, "_value", self._keep(value))
@@ -35,6 +38,7 @@ class Acquirer:
     """Harvesters' acquirer, giving prepared buffers. None stands for an incomplete one."""
 
     Events = SimpleNamespace(INCOMPLETE_BUFFER=0)
+    min_num_buffers = 1
 
     def __init__(self, buffers=(), **features):
         features = {"Width": 4, "Height": 2, "PixelFormat": "Mono8"} | features

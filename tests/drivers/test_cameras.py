@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from prismd.drivers.cameras.camera import read_bands
 from prismd.drivers.cameras.genicam import GenICam, GenICamStream
 from prismd.drivers.cameras.pixels import PixelFormat
-from prismd.drivers.cameras.shutter import Shutter
+from prismd.drivers.cameras.shutter import Shutter, Window
 from prismd.drivers.device import DeviceError
 from prismd.errors import InputError
 from prismd.messages import Frame, State
@@ -101,7 +101,9 @@ def test_any_buffer_is_a_whole_picture_or_is_counted(name, data, claims):
     assert acquirer.requeued == 1
 
 
-@pytest.mark.parametrize("name", ["RGB8", "Mono14p", "PolarizedAngles_0d_45d_90d_135d_Mono8"])
+@pytest.mark.parametrize(
+    "name", ["YUV422_8", "RGB10p", "Mono14p", "PolarizedAngles_0d_45d_90d_135d_Mono8"]
+)
 def test_an_unknown_format_is_refused_by_name(name):
     with pytest.raises(DeviceError, match=name):
         PixelFormat.named(name)
@@ -151,7 +153,7 @@ def test_a_frame_stamped_before_its_trigger_is_lost_unless_another_clock_stamped
     sent = clock.monotonic()
     acquirer.buffers.append(whole(1, timestamp=ticks(sent + after_s)))
     clock.sleep(0.03)
-    assert bool(shutter.collect(300, sent)) == kept
+    assert bool(shutter.collect(300, Window(sent, sent + 0.002))) == kept
 
 
 def test_a_buffers_offset_and_padding_are_left_out():

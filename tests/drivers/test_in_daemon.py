@@ -220,13 +220,20 @@ def test_check_reports_every_failure_together_and_fires_nothing(plug, tmp_path):
         cameras = [{{ kind = "sim", scene = {{ kind = "sim-polariser" }} }}]
     """
     rig = config(tmp_path, PLAN.replace("sim://meadowlark", "sim://medowlark") + lasers)
-    done = prismd("check", rig, status=2)
+    done = prismd("check", rig, "--report", tmp_path / "report.txt", status=2)
     assert "generator: QC,9524" in done.stdout
     assert "optics.0: VariSpec" in done.stdout
     assert "lab.driver.optics.1: sim://medowlark: there is no such emulator; did you" in done.stderr
     assert f"the interlock on {loop.path} is open" in done.stderr
     assert "absent: there is no such port" in done.stderr
-    assert set(generator.heard) == {"*IDN?\r\n"}
+    assert all(command.endswith("?\r\n") for command in generator.heard)
+    assert done.stdout.count("took a frame") == 1  # the plan's camera, and not the lasers'
+    report = (tmp_path / "report.txt").read_text()
+    assert all(f"sent {command.encode()}" in report for command in generator.heard)
+    for line in "got b'QC,9524", "generator: QC,9524", "no such emulator", '"rate_hz": 10':
+        assert line in report
+    assert "sent b" not in done.stdout + done.stderr
+    assert "overwrite" in prismd("check", rig, "--report", rig, status=2).stderr
 
 
 @pytest.mark.parametrize(

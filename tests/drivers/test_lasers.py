@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prismd.daemon.arming import Arming
+from prismd.daemon.config import load_rig
 from prismd.drivers.device import DeviceError
 from prismd.errors import InputError
 from prismd.messages import Frame, Gap, Idle, State
@@ -39,6 +40,10 @@ GENERATORS = "quantum-composers", "dg645"
 KNOBS = {
     "quantum-composers": {"0:MOD": "NORM", "0:TRIG:MOD": "TRIG", "1:WIDT": "0.02", "2:POL": "INV"},
     "dg645": {"BURM": "1", "TSRC": "1", "LOFF1": "2", "LPOL2": "0"},
+}
+HELD_HIGH = {
+    "quantum-composers": [{"1:POL": "INV"}, {"2:POL": "COMP"}],
+    "dg645": [{"LPOL1": "0", "LOFF1": "2"}, {"LOFF2": "2"}],
 }
 LINE_FAULTS = [fault for fault in get_args(Fault) if fault != "split"]
 each_generator = pytest.mark.parametrize("name", GENERATORS)
@@ -254,6 +259,74 @@ def test_a_generator_that_starts_running_while_disarmed_is_found(name, device):
             take(1, messages, Idle)
 
 
+@each_generator
+@pytest.mark.parametrize("case", range(2))
+def test_an_output_held_high_is_lowered_at_the_start_and_within_a_second(name, device, case):
+    device.values.update(HELD_HIGH[name][case])
+    assert device.held_high()
+    with closing(rig(name, device.path).messages(FakeLink())) as messages:
+        take(1, messages, Idle)
+        assert not device.held_high()
+        device.values.update(HELD_HIGH[name][case])
+        with pytest.raises(DeviceError, match="reads"):
+            take(1, messages, Idle)
+    assert not device.held_high()
+
+
+@each_generator
+@pytest.mark.parametrize("settle_s", [0, 0.05])
+def test_the_shipped_rig_holds_its_rate_with_replies_of_10_ms(name, plug, settle_s):
+    device = plug(f"{name}?baud=115200&reply_ms=10")
+    device.settle_s = settle_s
+    (shipped,) = (each.driver for each in load_rig(CONFIGS / "dual-band.toml").sources.values())
+    settings = shipped.model_dump(include={"rate_hz", "ambient", "lead_us", "lasers"})
+    dual = rig(name, device.path, **settings).model_copy(
+        update={"cameras": [truthful(readout_ms=10) for _ in shipped.cameras]}
+    )
+    frames = first(4 * 12, dual, armed())
+    for frame in frames:
+        assert_true_stamp(frame)
+    assert [frame.seq for frame in frames] == [*range(4 * 12)]
+    # Each pulse waits 90 ms from the last one's reply, which takes 10 ms and its bytes' time.
+    intervals = np.diff([each.at for each in pulses(1)])
+    assert 0.1 <= intervals.min() <= intervals.max() < 0.102
+
+
+@each_generator
+@pytest.mark.parametrize("cameras", [1, 2])
+def test_a_generator_may_take_50_ms_to_show_a_setting(name, device, cameras):
+    device.settle_s = 0.05
+    for frame in first(8, rig(name, device.path, cameras, ambient=True), armed()):
+        assert_true_stamp(frame)
+
+
+@each_generator
+def test_setting_up_a_slow_generator_is_no_standstill(name, plug, clock):
+    link = FakeLink(arming=Arming(clock.monotonic))
+    with closing(rig(name, plug(f"{name}?baud=115200&reply_ms=50").path, 2).messages(link)) as run:
+        take(1, run, Gap)
+        link.arming.arm(60)
+        assert isinstance(take(1, run, Frame | Gap)[0], Frame)
+
+
+def test_an_old_value_that_is_still_shown_hides_no_wrong_setting(plug):
+    device = plug("quantum-composers")
+    device.settle_s, answer = 0.05, device.answer
+    device.answer = lambda command: answer(command.replace("1:POL NORM", "1:POL INV"))
+    with pytest.raises(DeviceError, match="POL reads INV"):
+        first(1, rig("quantum-composers", device.path), armed())
+    assert not bench().pulses
+
+
+@each_generator
+def test_the_generator_triggers_ambient_frames_for_a_camera_that_cannot(name, device):
+    cameras = [truthful(), truthful(lacks=["software-trigger"])]
+    dual = rig(name, device.path, ambient=True).model_copy(update={"cameras": cameras})
+    for frame in first(8, dual, armed()):
+        assert_true_stamp(frame)
+    assert (len(pulses(1)), len(pulses(3)), len(pulses(4))) == (2, 4, 4)
+
+
 def test_a_slow_rig_stamps_a_fresh_range_and_never_a_stale_one(plug, clock):
     rangefinder = plug("benewake")
     slow = {"rate_hz": 1, "cameras": 2, "rangefinder": {"port": rangefinder.path}}
@@ -304,7 +377,7 @@ class Machine:
     """The real driver, arming and emulators, beside a model: `until`, which only `arm` raises."""
 
     def __init__(self, name, device, chance):
-        self.device, self.chance = device, chance
+        self.name, self.device, self.chance = name, device, chance
         self.driver = rig(name, device.path, chance.choice([1, 2]), timeout_s=0.15)
         self.now, self.until, self.messages, self.shots = 0.0, 0.0, None, 0
         self.link = FakeLink(arming=Arming(lambda: self.now))
@@ -313,7 +386,7 @@ class Machine:
 
     def may_wait(self):
         self.waits += 1
-        return self.waits < 9
+        return self.waits < 0
 
     def happen(self, event):
         match event:
@@ -341,10 +414,26 @@ class Machine:
             case "camera":
                 for camera in bench().cameras:
                     camera.plugged_in = False
+            case "arm while frozen":
+                self.happen("arm")
+                self.now, self.until = self.now + 3.3, 0
+            case "level":
+                self.happen("disarm")
+                self.run_until_idle()
+                self.device.values.update(self.chance.choice(HELD_HIGH[self.name]))
+                self.run_until_idle()
+                assert not self.device.held_high()
 
-    def step(self):
+    def run_until_idle(self):
+        """For a second or so, and through one check of the disarmed generator."""
+        self.happen("mend")
+        while not isinstance(self.step(patience=99), Idle):
+            pass
+
+    def step(self, patience=9):
         """Let the driver run until its next message, and judge what the generator did."""
-        self.messages, self.waits = self.messages or self.driver.messages(self.link), 0
+        self.messages, self.waits = self.messages or self.driver.messages(self.link), -patience
+        message = None
         may_fire = self.now < self.until and bench().interlock_closed and self.device.cable
         try:
             if isinstance(message := next(self.messages), Frame):
@@ -360,6 +449,7 @@ class Machine:
         assert self.now < self.until or not self.link.arming.status()["armed"]
         self.shots += bool(pulses())
         bench().pulses.clear()
+        return message
 
     def close(self):
         if self.messages:
@@ -372,6 +462,7 @@ class Machine:
 def test_no_order_of_events_breaks_the_rules(name, device, seed):
     chance = random.Random(f"{name} {seed}")
     troubles = ["disarm", "wait", "restart", "door", "cable", "noise", "camera"]
+    troubles += ["arm while frozen", "level"]
     with closing(Machine(name, device, chance)) as machine:
         # Each trouble strikes a rig that is firing, and any events at all follow it.
         for trouble in chance.sample(2 * troubles, 2 * len(troubles)):

@@ -24,7 +24,7 @@ CAMERA |= {"timeout_s": 60}
 
 @pytest.fixture(autouse=True)
 def _few_buffers(monkeypatch):
-    monkeypatch.setattr("prismd.drivers.cameras.genicam.BUFFERS", (4, 4))
+    monkeypatch.setattr("prismd.drivers.cameras.buffers.BUFFERS", (4, 4))
 
 
 @pytest.fixture
@@ -53,6 +53,22 @@ def test_frames_are_whole_numbered_and_never_overwritten(lacking):
     assert (frame.optics.exposure_us, frame.optics.gain_db) == (900, 3)
     assert frame.sensor.mosaic_deg == ((45, 90), (0, 135))
     assert lacking["ExposureAuto"].value == lacking["TriggerMode"].value == "Off"
+
+
+def test_a_colour_camera_gives_red_green_and_blue_planes():
+    (frame,) = first(1, driver(kind="camera", camera=GenICam(**CAMERA | {"pixel_format": None})))
+    assert (frame.data.shape, frame.sensor.planes) == ((3, 100, 120), ("red", "green", "blue"))
+
+
+def test_check_takes_a_frame_and_reports_every_feature(tmp_path):
+    (tmp_path / "rig.toml").write_text(
+        '[sources.a.driver]\nkind = "camera"\n[sources.a.driver.camera]\nkind = "genicam"\n'
+        f'producer = "{VIKY}"\nserial = 1\npixel_format = "Mono8"\ntimeout_s = 60'
+    )
+    assert "took a frame" in prismd("check", "rig.toml", "--report", "r.txt", cwd=tmp_path).stdout
+    report = (tmp_path / "r.txt").read_text()
+    for line in "PixelFormat = RGBa8", "set PixelFormat = 'Mono8'", "ChunkSelector = ":
+        assert line in report
 
 
 def test_frames_lost_while_the_driver_stalls_are_counted():
@@ -97,7 +113,7 @@ def test_any_node_is_set_from_the_config():
     [
         ({"serial": "9"}, "no camera with serial 9; found: .*serial 0"),
         ({"serial": None}, "set the camera's serial"),
-        ({"pixel_format": None}, "RGBa8 is not supported"),
+        ({"pixel_format": None, "layout": "line"}, 'RGBa8 needs layout = "image"'),
         ({"pixel_format": "Mono12"}, "refused PixelFormat = 'Mono12'"),
         ({"region": (0, 0, 5, 100)}, r"refused Width = 5: .*Min = 100\.$"),
         ({"nodes": {"Width": 1.5}}, "wrong kind of value"),

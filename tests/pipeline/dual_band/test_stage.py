@@ -2,6 +2,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from msgspec.structs import replace
 
@@ -58,6 +59,20 @@ def test_the_pair_comes_before_detections_that_carry_their_evidence(block):
         assert (details["decided_by"], details["cat_eye"]) == ("classifier", label in OPTICS)
         assert tuple(details["features"]) == FEATURES
         assert b'"features"' in wire.to_json(on)
+
+
+def test_detections_say_that_their_frames_are_in_doubt(block):
+    stage, (first, *rest) = DualBandStage(settings()), block.frames(0)
+    doubted = replace(first, optics=replace(first.optics, doubt="a stray?"))
+    assert {each.details["doubt"] for each in detections(stage, [doubted, *rest])} == {"a stray?"}
+    assert {"doubt" in each.details for each in detections(stage, block.frames(1))} == {False}
+
+
+def test_a_gpu_that_is_not_used_is_a_problem_whichever_finder_serves(block, monkeypatch):
+    monkeypatch.setattr("prismd.pipeline.onnx_model.GPU_DEVICES", [NETWORK])
+    stage = DualBandStage(settings(networks=[{"model": NETWORK, "from_m": 1_000}]))
+    (state,) = (x for frame in block.frames(0) for x in stage.process(frame) if type(x) is State)
+    assert "GPU" in state.values["problem"] or onnxruntime.get_device() != "CPU"
 
 
 def test_five_frames_of_a_track_halve_the_class_errors():
