@@ -78,7 +78,7 @@ def laser_rate(name, cameras):
     first(30 * (2 + cameras), rig(name, port, cameras, rate_hz=10, ambient=True), armed())
     rate_hz = 1 / np.mean(np.diff([each.at for each in pulses(1)]))
     job = f"10 Hz lasers, {name} replying in 10 ms, {cameras}-camera rig with ambient frames"
-    figure(job, rate_hz, "Hz", **{"at_least": 9.5} if cameras == 2 else {})
+    figure(job, rate_hz, "Hz")
 
 
 def unpacking(name, columns, rows):

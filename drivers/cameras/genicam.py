@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -113,7 +113,8 @@ class GenICamStream:
             nodes.prefer(exposure.RATE_SWITCH, False)
             rising = trigger == "line" and "TriggerActivation" not in settings.nodes
             triggers.switch_on(nodes, self._source(trigger), "RisingEdge" if rising else None)
-            self._counts = triggers.select_counter(nodes, settings.trigger_line)
+            with suppress(DeviceError):  # then each frame says that it is in doubt
+                self._counts = triggers.select_counter(nodes, settings.trigger_line)
         count = buffer_count(nodes.get("PayloadSize") or 1, trigger == "free", self._usb_cameras)
         acquirer.num_buffers = max(count, acquirer.min_num_buffers, 1)
         try:
@@ -212,8 +213,9 @@ class GenICamStream:
         # pictures.
         if settings.layout != "image" or "Mono" in nodes.get("PixelFormat"):
             nodes.prefer(*("GammaEnable", False) if nodes.has("GammaEnable") else ("Gamma", 1.0))
-        if settings.rate_hz:
-            exposure.approach_rate(nodes, settings.rate_hz)
+        with suppress(DeviceError):  # `nodes` may need this for an exposure, or first allow it
+            if settings.rate_hz:
+                exposure.approach_rate(nodes, settings.rate_hz)
         for path, value in settings.nodes.items():
             *selectors, name = path.split(".")
             for selector in selectors:
@@ -227,7 +229,7 @@ class GenICamStream:
                 if value or nodes.has(name):
                     nodes.set(name, value)
         if settings.rate_hz:
-            exposure.approach_rate(nodes, settings.rate_hz)  # again, as after a `UserSetLoad`
+            exposure.approach_rate(nodes, settings.rate_hz)
             self.expose(settings.exposure_us)
             nodes.set(exposure.RATE, settings.rate_hz)
         self.expose(settings.exposure_us)  # a camera may have shortened it to suit the rate

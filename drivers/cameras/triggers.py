@@ -7,7 +7,7 @@ def switch_off(nodes: Nodes) -> None:
     """Any one selector that was left on would stop the frames. The frame's stays selected."""
     present = nodes.get("TriggerSelector")
     for selector in nodes.entries("TriggerSelector"):
-        nodes.set("TriggerSelector", selector)
+        nodes.prefer("TriggerSelector", selector)
         nodes.prefer("TriggerMode", "Off")
     nodes.prefer("TriggerSelector", nodes.entry("TriggerSelector", "FrameStart") or present)
     nodes.prefer("TriggerMode", "Off")
@@ -26,7 +26,7 @@ def switch_on(nodes: Nodes, source: str, activation: str | None) -> None:
 def select_counter(nodes: Nodes, line: str) -> bool:
     """Have a counter that is in no other use count triggers. False if there is none."""
     for counter in nodes.entries("CounterSelector"):
-        nodes.set("CounterSelector", counter)
+        nodes.prefer("CounterSelector", counter)
         event = nodes.entry("CounterEventSource", "FrameTrigger", line)
         if event and nodes.get("CounterEventSource") in ("Off", event):
             nodes.prefer("CounterEventSource", event)

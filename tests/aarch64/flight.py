@@ -4,7 +4,7 @@ import json
 import platform
 
 from prismd.cli.shipped import FOLDER
-from prismd.formats.recording import read_messages
+from prismd.formats.recording import Recorded, Recording
 from prismd.messages import Detection, Frame
 from prismd.sim.flight import Flight, SimFlight
 from tests.support import prismd
@@ -31,7 +31,8 @@ def test_every_planted_target_is_found_and_placed(tmp_path):
         ground_m = 0
     """)
     prismd("run", tmp_path / "rig.toml", "--record", tmp_path / "flight.mcap")
-    messages = list(read_messages(tmp_path / "flight.mcap"))
+    items = Recording(tmp_path / "flight.mcap").items()
+    messages = [each.message for each in items if isinstance(each, Recorded)]
     assert sum(isinstance(each, Frame) for each in messages) == FLIGHT["lines"]
     found = [each for each in messages if isinstance(each, Detection) and each.lon is not None]
     planted = Flight(SimFlight(**FLIGHT)).truth(FLIGHT["lines"])

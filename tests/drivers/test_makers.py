@@ -101,6 +101,21 @@ def test_a_name_that_the_camera_lacks_is_refused(camera):
         first(1, free(names={"AcquisitionFrameRateEnable": "Pace"}))
 
 
+LOCKED_RATE = {"AcquisitionFrameRate": ("V = 0", "AcquisitionFrameRateEnable")}
+LOCKED_COUNTER = {"CounterEventSource": ("V = 0", "CounterValue")}
+
+
+@pytest.mark.parametrize("model", [Model(names=MODELS["unheard-of"].names, locks=LOCKED_RATE)])
+def test_a_rate_switch_may_also_be_set_among_the_nodes(camera):
+    first(1, free(rate_hz=20, exposure_us=20_000, nodes={"PaceOn": True}))
+    assert camera.firmware.rate_hz() == 20
+
+
+@pytest.mark.parametrize("model", [Model(locks=LOCKED_COUNTER)])
+def test_a_counter_that_cannot_be_set_up_is_done_without(camera):
+    assert first(1, driver(kind="plan", camera=GenICam(), plan=[{}]))
+
+
 @pytest.mark.parametrize("model", ["older-basler"])
 def test_a_raw_gain_is_set_and_never_guessed(camera):
     assert first(1, free())[0].optics.gain_db is None
