@@ -32,7 +32,7 @@ lowest:
 # The kernels' tests and a simulated flight, on an emulated Arm processor. See docs/devices.md.
 ARM_TESTS ?= $(addprefix tests/pipeline/,test_calibration.py spectral/test_default_formulas.py \
 	spectral/test_classical.py polarimetry/test_stokes.py dual_band/test_features.py \
-	dual_band/test_spots.py registration materials yolo/test_detector.py)
+	dual_band/test_spots.py registration materials yolo/test_detector.py) tests/drivers/test_makers.py
 
 aarch64: .venv-aarch64/.ready
 	.venv-aarch64/bin/python -m pytest --timeout 0 tests/aarch64/flight.py $(ARM_TESTS)

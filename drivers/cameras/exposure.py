@@ -1,21 +1,25 @@
 """A GenICam camera's exposure, frame rate and gain. The first two limit each other."""
 
-from prismd.drivers.cameras.nodes import Nodes
+from typing import TYPE_CHECKING
+
 from prismd.drivers.device import DeviceError
+
+if TYPE_CHECKING:
+    from prismd.drivers.cameras.nodes import Nodes
 
 EXPOSURE, RATE, RATE_SWITCH = "ExposureTime", "AcquisitionFrameRate", "AcquisitionFrameRateEnable"
 EXPOSED_SHARE = 0.9
 """Of a frame's time. A sensor needs the rest between two exposures."""
 
 
-def approach_rate(nodes: Nodes, rate_hz: float) -> None:
+def approach_rate(nodes: "Nodes", rate_hz: float) -> None:
     """Come as near as the present exposure allows. Then any exposure that suits the rate fits."""
     nodes.prefer(RATE_SWITCH, True)
     nodes.prefer("AcquisitionFrameRateAuto", "Off")
     nodes.set(RATE, min(rate_hz, nodes.limits(RATE)[1]))
 
 
-def set_exposure(nodes: Nodes, exposure_us: float, keep_rate: bool) -> None:
+def set_exposure(nodes: "Nodes", exposure_us: float, keep_rate: bool) -> None:
     """Unless it is to be kept, a rate that leaves no room for this exposure gives way."""
     if not keep_rate and exposure_us > nodes.limits(EXPOSURE)[1]:
         if nodes.has(RATE_SWITCH):
@@ -25,7 +29,7 @@ def set_exposure(nodes: Nodes, exposure_us: float, keep_rate: bool) -> None:
     nodes.set(EXPOSURE, float(exposure_us))
 
 
-def set_gain(nodes: Nodes, gain_db: float | None, step_db: float | None) -> float | None:
+def set_gain(nodes: "Nodes", gain_db: float | None, step_db: float | None) -> float | None:
     """Set the gain, if one is given, and read it back. None if it isn't known in decibels."""
     if nodes.has("Gain") or not nodes.has("GainRaw"):
         if gain_db is not None:

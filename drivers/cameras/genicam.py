@@ -11,11 +11,10 @@ import numpy as np
 from msgspec import structs
 from pydantic import Field
 
-from prismd.drivers.cameras import exposure, gentl, triggers
+from prismd.drivers.cameras import exposure, triggers
 from prismd.drivers.cameras.buffers import USB_ADVICE, buffer_count
 from prismd.drivers.cameras.camera import Camera, Pair, Picture, Stream, Trigger
 from prismd.drivers.cameras.makers import TOP_OF_16_BITS, TOP_OF_16_BITS_BY_VENDOR
-from prismd.drivers.cameras.nodes import Nodes
 from prismd.drivers.cameras.pixels import PixelFormat
 from prismd.drivers.device import DeviceClock, DeviceError
 from prismd.formats.images import COLOURS
@@ -65,6 +64,8 @@ class GenICam(Camera):
 
     @contextmanager
     def open(self) -> Iterator[Stream]:
+        from prismd.drivers.cameras import gentl  # only a process that opens a camera needs it
+
         try:
             with gentl.acquire([self.producer] if self.producer else [], self.serial) as opened:
                 yield GenICamStream(self, *opened)
@@ -75,7 +76,10 @@ class GenICam(Camera):
 
 class GenICamStream:
     def __init__(self, settings: GenICam, acquirer: Any, name: str, usb_cameras: int = 0) -> None:
-        self._settings, self._acquirer = settings, acquirer
+        from prismd.drivers.cameras import gentl
+        from prismd.drivers.cameras.nodes import Nodes
+
+        self._settings, self._acquirer, self._gentl = settings, acquirer, gentl
         self._nodes = nodes = Nodes(acquirer.remote_device.node_map, name, settings.names)
         nodes.transcribe("as found")
         self._configure()
@@ -120,8 +124,8 @@ class GenICamStream:
         try:
             if not self._restarts:
                 acquirer.start()
-        except gentl.ERRORS as error:
-            why = gentl.cause(error) + f"; {USB_ADVICE}" * bool(self._usb_cameras)
+        except self._gentl.ERRORS as error:
+            why = self._gentl.cause(error) + f"; {USB_ADVICE}" * bool(self._usb_cameras)
             raise DeviceError(f"{self.identity} won't start: {why}") from None
 
     def switch(self, trigger: Trigger) -> bool:
@@ -183,7 +187,7 @@ class GenICamStream:
         def info(name: str, default: int = 0) -> int:
             try:
                 return int(getattr(buffer, name)) or default
-            except gentl.ERRORS:  # producers may leave any of these out
+            except self._gentl.ERRORS:  # producers may leave any of these out
                 return default
 
         now, (rows, columns) = time.time_ns(), self._shape

@@ -9,10 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from genicam import genapi, gentl
-from harvesters.core import Callback, Harvester
-
 from prismd.drivers.device import DeviceError
+
+try:
+    from genicam import genapi, gentl
+    from harvesters.core import Callback, Harvester
+except ImportError as error:
+    raise DeviceError(
+        f"GenICam's library won't load: {error}; it needs the system's libpython package"
+    ) from None
 
 SEARCH_PATH = "GENICAM_GENTL64_PATH"
 NO_PRODUCER = (

@@ -1,9 +1,12 @@
 """A GenICam camera's trigger input, and the counter that watches it."""
 
-from prismd.drivers.cameras.nodes import Nodes
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from prismd.drivers.cameras.nodes import Nodes
 
 
-def switch_off(nodes: Nodes) -> None:
+def switch_off(nodes: "Nodes") -> None:
     """Any one selector that was left on would stop the frames. The frame's stays selected."""
     present = nodes.get("TriggerSelector")
     for selector in nodes.entries("TriggerSelector"):
@@ -13,7 +16,7 @@ def switch_off(nodes: Nodes) -> None:
     nodes.prefer("TriggerMode", "Off")
 
 
-def switch_on(nodes: Nodes, source: str, activation: str | None) -> None:
+def switch_on(nodes: "Nodes", source: str, activation: str | None) -> None:
     """One frame for each trigger."""
     nodes.prefer("TriggerSelector", nodes.entry("TriggerSelector", "FrameStart") or "FrameStart")
     nodes.prefer("AcquisitionBurstFrameCount", 1)
@@ -23,7 +26,7 @@ def switch_on(nodes: Nodes, source: str, activation: str | None) -> None:
     nodes.set("TriggerMode", "On")
 
 
-def select_counter(nodes: Nodes, line: str) -> bool:
+def select_counter(nodes: "Nodes", line: str) -> bool:
     """Have a counter that is in no other use count triggers. False if there is none."""
     for counter in nodes.entries("CounterSelector"):
         nodes.prefer("CounterSelector", counter)

@@ -6,7 +6,14 @@ mkdir -p "$1/bin"
 folder=$(realpath "$1")
 
 [ -d "$folder/root" ] || mmdebstrap --quiet --variant=extract --architectures=arm64 \
-    --include=python3.11,libstdc++6 bookworm "$folder/root"
+    --include=python3.11,libpython3.11,libstdc++6 bookworm "$folder/root"
+
+# qemu looks here first. ONNX Runtime crashes on the description of another kind of processor.
+mkdir -p "$folder/root/proc"
+for core in $(seq 0 $(($(nproc --all) - 1))); do
+    printf '%s\n' "processor : $core" "Features : fp asimd crc32 cpuid" "CPU implementer : 0x41" \
+        "CPU architecture: 8" "CPU variant : 0x0" "CPU part : 0xd08" "CPU revision : 3" ""
+done > "$folder/root/proc/cpuinfo"
 
 # Python takes this script for itself, so the processes that it starts are emulated too.
 cat > "$folder/bin/python" <<SCRIPT

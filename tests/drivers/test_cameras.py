@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -17,8 +18,9 @@ from prismd.drivers.device import DeviceError
 from prismd.errors import InputError
 from prismd.messages import Frame, State
 from prismd.sim.bench import bench
-from tests.drivers.rigs import CAMERA, FakeLink, driver, first, mutated, take
+from tests.drivers.rigs import CAMERA, CONFIGS, FakeLink, driver, first, mutated, take
 from tests.drivers.stand_ins import Acquirer, Node
+from tests.support import prismd
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -246,3 +248,11 @@ def test_a_free_running_camera_skips_lost_numbers_and_fails_when_unplugged():
         bench().cameras[0].plugged_in = False
         with pytest.raises(DeviceError, match="no whole frame"):
             list(messages)
+
+
+def test_without_a_usable_genicam_library_a_config_loads_and_check_says_why(tmp_path):
+    """As on an Arm board that lacks the shared libpython."""
+    (tmp_path / "genicam.py").write_text("raise ImportError('no libpython3.11.so.1.0')")
+    check, env = ("check", CONFIGS / "polarisation-camera.toml"), {"PYTHONPATH": str(tmp_path)}
+    problems = prismd(*check, status=2, env=os.environ | env).stderr
+    assert "driver.camera: GenICam's library won't load: no libpython" in problems
