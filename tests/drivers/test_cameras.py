@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -12,13 +13,14 @@ from hypothesis import strategies as st
 from prismd.drivers.cameras.camera import read_bands
 from prismd.drivers.cameras.genicam import GenICam, GenICamStream
 from prismd.drivers.cameras.pixels import PixelFormat
-from prismd.drivers.cameras.shutter import Shutter
+from prismd.drivers.cameras.shutter import Shutter, Window
 from prismd.drivers.device import DeviceError
 from prismd.errors import InputError
 from prismd.messages import Frame, State
 from prismd.sim.bench import bench
-from tests.drivers.rigs import CAMERA, FakeLink, driver, first, mutated, take
+from tests.drivers.rigs import CAMERA, CONFIGS, FakeLink, driver, first, mutated, take
 from tests.drivers.stand_ins import Acquirer, Node
+from tests.support import prismd
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -101,7 +103,9 @@ def test_any_buffer_is_a_whole_picture_or_is_counted(name, data, claims):
     assert acquirer.requeued == 1
 
 
-@pytest.mark.parametrize("name", ["RGB8", "Mono14p", "PolarizedAngles_0d_45d_90d_135d_Mono8"])
+@pytest.mark.parametrize(
+    "name", ["YUV422_8", "RGB10p", "Mono14p", "PolarizedAngles_0d_45d_90d_135d_Mono8"]
+)
 def test_an_unknown_format_is_refused_by_name(name):
     with pytest.raises(DeviceError, match=name):
         PixelFormat.named(name)
@@ -151,7 +155,7 @@ def test_a_frame_stamped_before_its_trigger_is_lost_unless_another_clock_stamped
     sent = clock.monotonic()
     acquirer.buffers.append(whole(1, timestamp=ticks(sent + after_s)))
     clock.sleep(0.03)
-    assert bool(shutter.collect(300, sent)) == kept
+    assert bool(shutter.collect(300, Window(sent, sent + 0.002))) == kept
 
 
 def test_a_buffers_offset_and_padding_are_left_out():
@@ -244,3 +248,11 @@ def test_a_free_running_camera_skips_lost_numbers_and_fails_when_unplugged():
         bench().cameras[0].plugged_in = False
         with pytest.raises(DeviceError, match="no whole frame"):
             list(messages)
+
+
+def test_without_a_usable_genicam_library_a_config_loads_and_check_says_why(tmp_path):
+    """As on an Arm board that lacks the shared libpython."""
+    (tmp_path / "genicam.py").write_text("raise ImportError('no libpython3.11.so.1.0')")
+    check, env = ("check", CONFIGS / "polarisation-camera.toml"), {"PYTHONPATH": str(tmp_path)}
+    problems = prismd(*check, status=2, env=os.environ | env).stderr
+    assert "driver.camera: GenICam's library won't load: no libpython" in problems
