@@ -180,6 +180,8 @@ def _followable(path: Path) -> envi.EnviHeader:
     header = envi.read_header(path)
     if header.interleave == "bsq":
         raise InputError(f"{path}: a BSQ file has no whole line until it ends; use `prismd replay`")
+    if envi.gains(header.fields, header.bands):
+        raise InputError(f"{path}: gains and offsets can't be followed; use `prismd replay`")
     return header
 
 

@@ -149,7 +149,7 @@ def _open(path: Path, provider: Provider, threads: int) -> Any:
         _RUNTIME_NAMES[each] for each in order[order.index(provider.replace("auto", "cuda")) :]
     ]
     providers: list[Any] = [name for name in wanted if name in available]
-    if len(providers) > 1 and hasattr(runtime, "preload_dlls"):
+    if len(providers) > 1:
         runtime.preload_dlls()  # finds the CUDA libraries that pip installed
     if provider == "tensorrt":
         providers[0] = providers[0], _engine_cache(path, runtime.__version__)

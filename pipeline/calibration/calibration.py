@@ -14,6 +14,7 @@ from prismd.formats.cube import Cube, LazyLines
 from prismd.formats.spectrum import read_spectrum
 from prismd.messages import Array, Optics, Sensor
 from prismd.pipeline.calibration.correction import Correction, ceilings, exposure_factor
+from prismd.pipeline.calibration.downwelling import Downwelling
 from prismd.pipeline.calibration.faults import image_faults, line_faults
 from prismd.pipeline.calibration.options import CalibrationOptions
 from prismd.pipeline.calibration.panels import fit_line, panel_view
@@ -33,6 +34,8 @@ class Calibration:
         self._files = {path: References(path) for path in files if path}
         known = [options.white_reflectance, *(panel.reflectance for panel in options.panels)]
         self._spectra = {each: read_spectrum(each) for each in known if isinstance(each, Path)}
+        log_path = options.downwelling
+        self.downwelling = Downwelling(log_path, options.downwelling_at) if log_path else None
         self._made: dict[object, Correction] = {}
 
     def optics(self, stated: Optics) -> Optics:
@@ -48,14 +51,23 @@ class Calibration:
         """The same cube, calibrated as its lines are read."""
         optics = self.optics(cube.optics)
         correction = self.correction(cube.sensor, cube.data.shape[1:], optics)
-        data = LazyLines(cube.data.shape, lambda lines: correction.apply(cube.data[lines], optics))
-        return changed(cube, data=data, sensor=correction.sensor)
+        time_s = self.downwelling.line_times(cube) if self.downwelling else np.zeros(0)
+
+        def read(lines: slice) -> Array:
+            values = correction.apply(cube.data[lines], optics)
+            if self.downwelling:
+                values *= self.downwelling.factors(time_s[: cube.data.shape[0]][lines], cube.sensor)
+            return values
+
+        return changed(cube, data=LazyLines(cube.data.shape, read), sensor=correction.sensor)
 
     def result_of(self, sensor: Sensor) -> Sensor:
         """What such frames become, apart from their bad bands."""
         options = self._options
         if sensor.layout == "planes":
             raise InputError("the calibrate stage needs raw lines or images; put it first")
+        if options.downwelling and sensor.layout != "line":
+            raise InputError("a downwelling log corrects only pushbroom lines")
         if sensor.units == "reflectance" and (options.dark or options.white):
             raise InputError("this is reflectance already; leave out the dark and white references")
         if options.white or options.panels:

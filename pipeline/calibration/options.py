@@ -31,6 +31,11 @@ class CalibrationOptions(Settings):
     """A number from 0 to 1, or the panel's spectrum."""
     panels: tuple[Panel, ...] = Field((), max_length=64)
     """For an empirical line, which also removes haze if there are two or more."""
+    downwelling: ConfigFile | None = None
+    """A light sensor's log: UTC seconds since 1970, then one column of irradiance, or one under
+    each wavelength. Lines are corrected to the light of its first row."""
+    downwelling_at: float | None = None
+    """When the white or the panels were taken, in those seconds, if not at the log's start."""
     exposure_us: float | None = Field(None, gt=0)
     """The flight's exposure, where its frames or files don't say."""
     white_exposure_us: float | None = Field(None, gt=0)
@@ -44,6 +49,7 @@ class CalibrationOptions(Settings):
 
     @model_validator(mode="after")
     def _has_a_reference(self) -> Self:
-        if not (self.dark or self.white or self.panels or self.bad_nm or self.dead_elements):
-            raise ValueError("calibration needs a dark, a white or panels")
+        references = self.dark or self.white or self.panels or self.downwelling
+        if not (references or self.bad_nm or self.dead_elements):
+            raise ValueError("calibration needs a dark, a white or panels, or a downwelling log")
         return self

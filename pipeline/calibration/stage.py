@@ -47,7 +47,10 @@ class CalibrateStage:
             self._sensor = sensor
             faults = {"bad_bands": [*sensor.bad_bands], "dead_elements": int(correction.dead.sum())}
             yield message.state("calibrate", units=sensor.units, **faults)
-        yield replace(message, data=correction.apply(message.data[None], optics)[0], sensor=sensor)
+        values = correction.apply(message.data[None], optics)
+        if downwelling := self.calibration.downwelling:
+            values *= downwelling.factors(np.array([message.time_ns / 1e9]), sensor)
+        yield replace(message, data=values[0], sensor=sensor)
 
     def finish(self) -> Iterator[Message]:
         return iter(())

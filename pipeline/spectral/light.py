@@ -5,6 +5,7 @@ and log gain about 0 with a covariance for each kind of light. The likeliest pai
 chosen, and the gain and its error follow by conditioning. Narrow features are all the light's.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,6 +21,10 @@ VEGETATION = {
     **{1450: 0.12, 1660: 0.26, 1800: 0.22, 1930: 0.04, 2200: 0.14, 2500: 0.03},
 }
 SOIL = {400: 0.06, 500: 0.1, 600: 0.15, 750: 0.21, 1000: 0.26, 1650: 0.33, 2500: 0.25}
+SPARSE = {
+    nm: 0.65 * green + 0.35 * float(np.interp(nm, [*SOIL], [*SOIL.values()]))
+    for nm, green in VEGETATION.items()
+}
 WATER = {400: 0.03, 550: 0.045, 700: 0.022, 750: 0.012, 2500: 0.004}
 """Typical reflectance, by wavelength in nm."""
 ABSORPTION = (688, 5), (722, 10), (761, 5), (820, 12), (940, 30), (1130, 30), (2030, 40)
@@ -136,8 +141,10 @@ def _models(wavelength_nm: tuple[float, ...]) -> tuple[Array, list[_Model]]:
         return bins, []
     to_bands = np.array([np.interp(bands, nm, row) for row in np.eye(len(nm))]).T
     models = []
-    for ground, (table, own) in _grounds(nm).items():
+    for ground, table, own in _grounds(nm):
         for kind, light in _lights(nm).items():
+            if table is WATER and kind == UNCALIBRATED:
+                continue  # soil looks the same to a sensor that is weak in the infrared
             variances, axes = np.linalg.eigh(own - own @ np.linalg.solve(own + light, own))
             errors = (to_bands @ (axes * variances.clip(0) ** 0.5)[:, -ERROR_MODES:]).T
             mean = _logs(table, bands)
@@ -161,21 +168,20 @@ def _lights(nm: Array) -> dict[str, Array]:
     }
 
 
-def _grounds(nm: Array) -> dict[str, tuple[dict[int, float], Array]]:
+def _grounds(nm: Array) -> Iterator[tuple[str, dict[int, float], Array]]:
     """Each kind, with the covariance of log ρ."""
-    level, slope, green = np.ones(len(nm)), np.log(nm / 650), _logs(VEGETATION, nm)
-    pigment, haze = 0.1 * (green + 0.9), 0.012 * (450 / nm) ** 3 / np.exp(green)
-    red_edge = _logs(VEGETATION, nm + 2.5) - _logs(VEGETATION, nm - 2.5)
-    bare = 0.05 * (np.exp(_logs(SOIL, nm) - green) - 1)
+    level, slope = np.ones(len(nm)), np.log(nm / 650)
     broad, fine = _smooth(nm, 150), _smooth(nm, 35)
-    plants = _along(0.25 * level, pigment, haze, red_edge, bare) + 0.1**2 * broad + 0.05**2 * fine
-    soil = _along(0.5 * level, 0.6 * slope, pigment) + 0.15**2 * broad + 0.03**2 * fine
-    water = _along(0.8 * level, 1.5 * slope) + 0.4**2 * broad + 0.15**2 * fine
-    return {
-        "vegetation": (VEGETATION, plants),
-        "bare ground": (SOIL, soil),
-        "water": (WATER, water),
-    }
+    for table, bareness in (VEGETATION, 0.05), (SPARSE, 0.3):
+        green = _logs(table, nm)
+        pigment, haze = 0.1 * (green + 0.9), 0.012 * (450 / nm) ** 3 / np.exp(green)
+        red_edge = _logs(table, nm + 2.5) - _logs(table, nm - 2.5)
+        bare = bareness * (np.exp(_logs(SOIL, nm) - green) - 1)
+        plants = _along(0.25 * level, pigment, haze, red_edge, bare)
+        yield "vegetation", table, plants + 0.1**2 * broad + 0.05**2 * fine
+    soil = _along(0.5 * level, 0.6 * slope, pigment)
+    yield "bare ground", SOIL, soil + 0.15**2 * broad + 0.03**2 * fine
+    yield "water", WATER, _along(0.8 * level, 1.5 * slope) + 0.4**2 * broad + 0.15**2 * fine
 
 
 def _logs(table: dict[int, float], nm: Array) -> Array:

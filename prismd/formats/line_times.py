@@ -10,7 +10,7 @@ from prismd.errors import InputError
 from prismd.formats.capture import start_of
 from prismd.formats.cube import Cube
 from prismd.formats.envi import MAX_LINES
-from prismd.formats.navigation import NavLog, read_log
+from prismd.formats.navigation import NavLog, log_beside, read_log
 from prismd.formats.signatures import start_of_file
 from prismd.formats.table import read_table
 from prismd.messages import Array, Gap
@@ -139,6 +139,14 @@ def line_times(cube: Cube, log: NavLog) -> tuple[Array, float]:
             "in UTC, or put UTC seconds since 1970 in a .times file"
         )
     return times - log.to_utc_s(times[0]), error_s
+
+
+def utc_line_times(cube: Cube) -> Array:
+    """By the log beside the cube, or else by its own stamps or its header."""
+    if beside := cube.path and log_beside(cube.path):
+        times, _ = line_times(cube, log := read_log(beside, "degrees"))
+        return times + log.to_utc_s((start_of(cube.fields) or times)[0])
+    return line_times(cube, NavLog("", np.zeros(0), np.zeros(0)))[0]
 
 
 def _by_sync(sync: Array, lines: int, rate_hz: float | None) -> tuple[Array, float]:

@@ -1,4 +1,4 @@
-"""The folder of results: `detections.jsonl`, `gaps.jsonl`, `score.tif`, `detections.geojson`."""
+"""The folder of results: `detections.jsonl`, `gaps.jsonl`, `score.tif` and others."""
 
 import json
 import tempfile
@@ -11,7 +11,7 @@ from prismd import wire
 from prismd.formats.grid import Grid
 from prismd.formats.places import point, write_geojson
 from prismd.formats.writing import write_tiff
-from prismd.messages import Detection, Gap, Message, Scores
+from prismd.messages import Detection, Gap, Message, Scores, State
 
 
 class ResultFolder:
@@ -30,6 +30,10 @@ class ResultFolder:
         self._first = self._written = self._lines = first_line
 
     def write(self, message: Message) -> None:
+        if isinstance(message, State) and message.name == "doubted":
+            self.begin()
+            with (self._folder / "review.jsonl").open("ab") as review:
+                review.write(wire.to_json(message) + b"\n")
         if not isinstance(message, Detection | Gap | Scores):
             return
         self.begin()
@@ -48,7 +52,7 @@ class ResultFolder:
     def begin(self) -> None:
         """Replace earlier results. A run that fails before its first message leaves them alone."""
         if not self._logs:
-            for stale in "score.tif", "detections.geojson":
+            for stale in "score.tif", "detections.geojson", "review.jsonl":
                 (self._folder / stale).unlink(missing_ok=True)
             for kind, name in (Detection, "detections.jsonl"), (Gap, "gaps.jsonl"):
                 self._logs[kind] = (self._folder / name).open("wb", buffering=0)

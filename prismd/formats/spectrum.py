@@ -10,7 +10,7 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats.spectrometers import Measured, read_measured
 from prismd.formats.wavelengths import nanometres_per_unit
-from prismd.messages import Array, Sensor
+from prismd.messages import Array
 
 MAX_JOINS = 4
 MAX_REFLECTANCE = 1.5
@@ -30,30 +30,6 @@ class Spectrum:
         axis = np.arange(len(self.value)) if self.wavelength_nm is None else self.wavelength_nm
         rows = (f"{at:.8g},{value:.8g}\n" for at, value in zip(axis, self.value, strict=True))
         return f"{'band' if self.wavelength_nm is None else 'wavelength_nm'},value\n{''.join(rows)}"
-
-    def check_units(self, sensor: Sensor, level: float) -> None:
-        """Refuse reflectance against a scene whose mean, `level`, shows that it is something else.
-
-        Values that were taken for percent may be counts instead, if they lie on the scene's bands.
-        """
-        if (
-            level <= 2 * MAX_REFLECTANCE
-            or np.count_nonzero(self.value > MAX_REFLECTANCE) > len(self.value) / 10
-        ):
-            return
-        nm, bands = self.wavelength_nm, sensor.wavelength_nm
-        own = (
-            nm is None
-            or not bands
-            or (len(nm) == len(bands) and np.allclose(nm, sorted(bands), atol=0.5))
-        )
-        if self.assumed_percent and (own or level <= 110):
-            return
-        raise InputError(
-            f"the target {self.name} is a reflectance, but the scene averages {level:.3g}, so "
-            "their units differ; calibrate raw counts with dark and white references or ground "
-            "panels, or give a reflectance cube's header its 'reflectance scale factor'"
-        )
 
 
 SpectrumLike = Spectrum | Array | str | PathLike[str]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from prismd.formats.places import read_area
+from prismd.formats.area import read_area
 from prismd.survey.files import OUTPUTS, File, fail, list_files
 from prismd.survey.findings import Findings, earlier_findings, is_review
 from prismd.survey.job import Job

@@ -275,3 +275,8 @@ def test_a_small_file_that_stands_for_gigabytes_is_refused(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match="nearly all empty"):
             open_cube(path)
+
+
+def test_a_target_stored_times_10000_is_blamed_and_not_the_scene():
+    with pytest.raises(InputError, match="divide the target's values, by 10,000"):
+        prismd.detect(VALUES / 1e4, VALUES[9, 12])

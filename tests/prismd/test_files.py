@@ -15,13 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from spectral.io import envi
 
+import prismd
 from prismd.errors import InputError
 from prismd.formats import geotiff, places, stretches
 from prismd.formats.capture import focal_length_px, optics_of, start_of
 from prismd.formats.cube import open_cube
 from prismd.formats.describe import describe
-from prismd.formats.spectrum import Spectrum, read_spectrum
-from prismd.messages import Sensor
+from prismd.formats.spectrum import read_spectrum
 from tests.support import save_cube
 
 NM = np.arange(400.0, 440, 2)
@@ -135,11 +135,10 @@ def test_every_real_file_is_described(data):
 
 
 @pytest.mark.parametrize("level", [12, 900])
-def test_reflectance_against_counts_is_explained(level):
-    sensor = Sensor(wavelength_nm=(400, 410, 420))
-    Spectrum("mine", 30 * VALUE, NM).check_units(sensor, 0.2)
-    with pytest.raises(InputError, match="calibrate raw counts"):
-        Spectrum("mine", 30 * VALUE, NM).check_units(sensor, level)
+def test_reflectance_against_counts_without_wavelengths_is_explained(level):
+    counts = np.random.default_rng(0).normal(level, 1, (20, 20, 3))
+    with pytest.raises(InputError, match="give its wavelengths"):
+        prismd.detect(counts, [0.1, 0.2, 0.4])
 
 
 def centre_of(path):

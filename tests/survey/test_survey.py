@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -247,7 +246,7 @@ def test_raw_counts_need_no_references_and_the_results_say_how_the_light_was_fou
     folder, calibrated, _ = flown
     done = prismd("detect", folder / "raw_0", "--target", folder / "target.csv", "--out", tmp_path)
     for text in done.stdout, (tmp_path / "report.html").read_text():
-        assert re.search("estimated from the scene.*, for uncalibrated data", text)
+        assert "s vegetation, for uncalibrated data" in text
     raw, expected = (
         np.array([(d["x"], d["y"]) for d in map(json.loads, lines.read_text().splitlines())])
         for lines in (tmp_path / "detections.jsonl", calibrated / "raw_0/detections.jsonl")

@@ -108,7 +108,9 @@ class Match:
         self._weights = np.concatenate([weights, others])
         self._whiten = basis.triangle(background.whiten, mean)
         self._usual_rx = max(background.freedom, median_rx(ground.sample, self._whiten))
-        least = scene.options.min_fill * full[1] / usual[count:]
+        # A target may be dimmer than it seems by two deviations of the light.
+        dimming = 2 * np.linalg.norm(errors, axis=(1, 2)) / np.linalg.norm(targets, axis=1)
+        least = scene.options.min_fill * np.exp(-dimming) * full[1] / usual[count:]
         # Targets in the background shrink m, which the sample shows.
         mf_weight = 1 / usual[:count].clip(0.7, 1)
         self._numbers = np.array([least, mf_weight, scatter], np.float32)

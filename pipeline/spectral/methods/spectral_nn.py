@@ -61,7 +61,7 @@ def fingerprint(data: Lines) -> int:
 
 class SpectralNN:
     def __init__(self, path: Path) -> None:
-        self._path, self._model = path, OnnxModel(path, threads=1)
+        self._path, self._model = path, OnnxModel(path, "cpu", threads=1)
         self.card = self._model.card(KIND, SpectralCard)
 
     def __call__(self, pixels: Array) -> Array:

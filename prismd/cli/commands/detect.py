@@ -18,9 +18,7 @@ from prismd.errors import InputError
 
 
 def command(
-    inputs: Annotated[
-        list[Path], argument("INPUT...", "ENVI or GeoTIFF cubes, images, or folders.")
-    ],
+    inputs: Annotated[list[Path], argument("INPUT...", "Cubes, images, or folders.")],
     out: Annotated[Path, option("DIR", "Write results here.")],
     targets: Targets = None,
     reject: Reject = None,
@@ -42,7 +40,7 @@ def command(
     ground: Annotated[float | None, option("METRES", "The elevation of flat ground.")] = None,
     dem: Annotated[Path | None, option("FILE.tif", "The ground's elevation model.")] = None,
     area: Annotated[
-        Path | None, option("FILE.geojson", "The ground that the survey was meant to cover.")
+        Path | None, option("FILE", "The ground that the survey was meant to cover.")
     ] = None,
     scheduler: Annotated[str | None, option("ADDRESS", "Run on this Dask cluster.")] = None,
     confidence: Annotated[float | None, option("SCORE", "YOLO: the least score to report.")] = None,
