@@ -1,6 +1,6 @@
-"""Fast recording, overload and a full disk: `python -m benchmarks.strain [NAME]...`.
+"""Recording, overload and a full disk: `python -m benchmarks.strain [NAME]...`.
 
-The recording takes 7 GB. The full disk is a small tmpfs, which needs root.
+A recording takes up to 7 GB. The full disk is a small tmpfs, which needs root.
 """
 
 import json
@@ -10,23 +10,60 @@ import subprocess
 import sys
 import time
 
-from benchmarks.rig import PRISMD, bench, memory_mb, verdict
+import numpy as np
+from spectral.io import envi
+
+from benchmarks.rig import PRISMD, ROOT, SPECTRAL, bench, memory_mb, verdict
 from prismd.formats.recording import read_messages
 from prismd.messages import Frame
 
 
 def recording(rig):
-    with rig.daemon('kind = "looped", rate_hz = 700', tables='record.folder = "flights"'):
+    record(rig, "640 × 272 lines, while detecting,", 700, 30, "", SPECTRAL)
+
+
+def camera(rig):
+    """Its frames are noise, so any time spent on compressing them is lost."""
+    record(rig, "2448 × 2048 images", 75, 15, ", images = true", "")
+
+
+def record(rig, what, rate_hz, seconds, keys, stages):
+    driver = f'kind = "looped", rate_hz = {rate_hz}{keys}'
+    with rig.daemon(driver, stages, tables='record.folder = "flights"'):
         rig.source()
-        time.sleep(30)
+        time.sleep(seconds)
         source, status = rig.source(), rig.status()["recording"]
-    seqs = [each.seq for each in read_messages(rig.folder / "flights") if isinstance(each, Frame)]
-    met = seqs == list(range(len(seqs))) and len(seqs) >= source["frames_in"] >= 0.99 * 21_000
+    frames = (each for each in read_messages(rig.folder / "flights") if isinstance(each, Frame))
+    seqs, sizes = zip(*((each.seq, each.data.nbytes) for each in frames), strict=True)
+    stored = sum(part.stat().st_size for part in rig.folder.glob("flights/*"))
+    dropped = source["frames_lost"]["dropped"]
+    whole = seqs == tuple(range(len(seqs))) and not dropped
+    met = whole and len(seqs) >= source["frames_in"] >= 0.99 * rate_hz * seconds
     print(
-        f"Recording 700 lines/s for 30 s: {len(seqs):,} lines, {status['bytes'] / 30e6:.0f} MB/s, "
-        f"{status['frames_lost']} unrecorded, {source['frames_lost']['dropped']} unexamined "
-        f"({verdict(met)})"
+        f"Recording {what} at {rate_hz}/s for {seconds} s: {len(seqs):,} frames, "
+        f"{stored / 1e9:.1f} GB, {sum(sizes) / stored:.2f} times smaller, "
+        f"{status['frames_lost']} unrecorded, {dropped} unexamined ({verdict(met)})"
     )
+
+
+def compression(rig):
+    """The whole recording of each real integer cube, against the cube's own bytes."""
+    ratios = []
+    for header in sorted(ROOT.parent.glob("shared/data/cubes/*/cube.hdr")):
+        cube, path = envi.open(header).open_memmap(), rig.folder / f"{len(ratios)}.mcap"
+        if cube.dtype.kind == "f":
+            continue
+        live, again = (
+            subprocess.run([*PRISMD, "replay", *words, "--speed", "max"], capture_output=True)
+            for words in ([header, "--record", path], [path])
+        )
+        lines = [each.data for each in read_messages(path) if isinstance(each, Frame)]
+        assert np.array_equal(lines, cube) and (again.returncode, again.stdout) == (0, live.stdout)
+        ratios.append(cube.nbytes / path.stat().st_size)
+        print(f"  {header.parent.name}: {ratios[-1]:.2f}")
+    if ratios:
+        mean = np.mean(ratios)
+        print(f"Real cubes are {mean:.2f} times smaller on average ({verdict(mean >= 2.3)})")
 
 
 def overload(rig):
@@ -82,7 +119,7 @@ def full_disk(rig):
 
 
 if __name__ == "__main__":
-    for job in recording, overload, full_disk:
+    for job in recording, camera, compression, overload, full_disk:
         if job.__name__ in (sys.argv[1:] or [job.__name__]):
             with bench() as own:
                 job(own)

@@ -41,6 +41,8 @@ class RecordSettings(Settings):
     """Where recordings go. With a folder here, recording starts with the daemon."""
     at_start: bool = True
     """False leaves it to `prismd ctl record start`."""
+    compress: bool = True
+    """Compress frames without loss, whenever the processor has time for it."""
     part_mb: float = Field(2_000, ge=0.01, le=1e6)
     """A recording in a folder goes on in a new file at this size."""
     reserve_mb: float | None = Field(None, ge=0, le=1e12)

@@ -1,17 +1,20 @@
-"""Compiling kernels with numba, into a cache that can't be stale."""
+"""Compiling kernels with numba, into a cache that can't be stale and that heals itself."""
 
 import hashlib
 import inspect
 import logging
 import os
+import pickle
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core import event, serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 
 log = logging.getLogger(__name__)
@@ -28,26 +31,57 @@ def kernel(function: Function) -> Function:
     It may use kernels and constants from its own folder, and from anywhere in `pipeline/`.
     """
     compiled = numba.njit(nogil=True, fastmath=FAST_MATH, error_model="numpy")(function)
-    usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_cache_folder(Path(inspect.getfile(function)).parent))
-    try:
-        own = function.__module__.startswith("prismd.")
-        compiled._cache = (_QuickCache if own else FunctionCache)(function)
-    finally:
-        numba.config.CACHE_DIR = usual
+    compiled._cache = _KernelCache(function)
     return cast(Function, compiled)
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads without importing numba's compiler, which is a fifth of a short command's time.
+class _KernelCache(NullCache):  # type: ignore[misc]
+    """A file for each compiled form, behind its checksum, since damaged machine code would run.
 
-    That serves any kernel that hashes no text.
+    One that is damaged is compiled and written again. One that can't be written is done without.
     """
 
-    def load_overload(self, signature: object, context: object) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._source = function, Path(inspect.getfile(function))
+        self._folder = _cache_folder(self._source.parent)
+
+    def load_overload(self, signature: object, context: Any) -> Any:
+        try:
+            stored = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        checksum, code = stored[:32], stored[32:]
+        if hashlib.sha256(code).digest() != checksum:
+            return None
+        # numba's compiler is a fifth of a short command's time, and only hashing text needs it.
+        if self._function.__module__.startswith("prismd."):
+            rtsys.initialize(context)
+        else:
+            context.refresh()
+        return CompileResult._rebuild(context, *pickle.loads(code))
+
+    def save_overload(self, signature: object, result: Any) -> None:
+        if result.library.has_dynamic_globals or result.lifted:  # they hold in this process alone
+            return
+        code = serialize.dumps(result._reduce())
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._path(signature, result.codegen).write_bytes(hashlib.sha256(code).digest() + code)
+        except OSError as error:
+            _warn_once(f"cannot keep compiled kernels in {self._folder.parent}: {error.strerror}")
+
+    def _path(self, signature: object, codegen: Any) -> Path:
+        function = self._function
+        cells = serialize.dumps([cell.cell_contents for cell in function.__closure__ or ()])
+        which = self._source.name, function.__module__, function.__code__.co_firstlineno, cells
+        form = which, signature, codegen.magic_tuple(), numba.__version__, sys.version
+        key = hashlib.sha256(ascii(form).encode()).hexdigest()[:32]
+        return self._folder / f"{function.__name__}-{key}.kernel"
+
+
+@cache
+def _warn_once(text: str) -> None:
+    log.warning("%s; each start will compile them again", text)
 
 
 @cache

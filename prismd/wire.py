@@ -54,7 +54,7 @@ class _Outline(msgspec.Struct):
     sensor: msgspec.Raw = msgspec.Raw()
 
 
-class _ArrayLayout(msgspec.Struct):
+class ArrayLayout(msgspec.Struct):
     """Stands for the array in the JSON object."""
 
     dtype: str
@@ -92,7 +92,7 @@ def encode(message: Message) -> list[Any]:
             f"a frame may have {MAX_ARRAY_BYTES / 1e9:g} GB, not {data.nbytes:,} bytes"
         )
     transposed = data.strides[0] < data.strides[-1]
-    layout: Any = _ArrayLayout(data.dtype.str, data.shape, transposed)
+    layout: Any = ArrayLayout(data.dtype.str, data.shape, transposed)
     memory = data.ravel("F" if transposed else "C").view("u1").data
     sensor = {}
     if isinstance(message, Frame):
@@ -114,7 +114,7 @@ def decode(parts: Sequence[Any]) -> Message:
             message = replace(message, sensor=_sensor(sensor))
         if isinstance(message, Frame | Scores):
             message = replace(
-                message, data=_array(msgspec.convert(message.data, _ArrayLayout), parts[2])
+                message, data=_array(msgspec.convert(message.data, ArrayLayout), parts[2])
             )
             _check_shape(message)
     except (
@@ -151,7 +151,7 @@ def _check_shape(message: Frame | Scores) -> None:
         raise ValueError(f"the layout {kind!r} needs {axes} axes of data, not {message.data.shape}")
 
 
-def _array(layout: _ArrayLayout, memory: Any) -> Array:
+def _array(layout: ArrayLayout, memory: Any) -> Array:
     import numpy as np
 
     flat = np.frombuffer(memoryview(memory).toreadonly(), layout.dtype)

@@ -1,6 +1,7 @@
-"""Compiled kernels are kept, and are never stale."""
+"""Compiled kernels are kept, and are never stale or damaged."""
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -30,8 +31,8 @@ def test_the_cache_lies_where_systemd_says_and_follows_a_change_in_another_file(
     (tmp_path / "code").mkdir()
     (tmp_path / "code/outer.py").write_text(OUTER)
     assert [run(1), run(1), run(2)] == [(1, True), (1, False), (2, True)]
-    assert any((tmp_path / "cache").rglob("*.nbi"))
-    assert not any((tmp_path / "code").rglob("*.nbi"))
+    assert any((tmp_path / "cache").rglob("*.kernel"))
+    assert not any((tmp_path / "code").rglob("*.kernel"))
 
 
 def test_the_cache_follows_a_change_in_another_folder_of_the_pipeline(tmp_path):
@@ -48,3 +49,43 @@ def test_the_cache_follows_a_change_in_another_folder_of_the_pipeline(tmp_path):
     outer = OUTER.replace("from inner", "from prismd.pipeline.near.inner")
     (tmp_path / "prismd/pipeline/far/outer.py").write_text(outer)
     assert [run(1), run(2)] == [1, 2]
+
+
+MANY = """
+import logging
+from prismd.pipeline.jit import kernel
+logging.basicConfig()
+@kernel
+def double(x):
+    return 2 * x
+print(double(1), double(1.5), double(2j), *double.stats.cache_hits.values())
+"""
+
+
+def run_many(tmp_path, cache, **options):
+    (tmp_path / "many.py").write_text(MANY)
+    command = [sys.executable, "-B", tmp_path / "many.py"]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, **options)
+    assert done.stdout.startswith("2 3.0 4j"), done.stderr
+    return len(done.stdout.split()) - 3, done.stderr
+
+
+def test_a_cache_that_a_power_cut_has_damaged_heals(tmp_path):
+    run_many(tmp_path, tmp_path / "cache")
+    empty, cut, zeroed = (tmp_path / "cache").rglob("*.kernel")
+    os.truncate(empty, 0)
+    os.truncate(cut, 1_000)
+    with zeroed.open("r+b") as file:
+        file.seek(512)
+        file.write(bytes(1_024))
+    assert [run_many(tmp_path, tmp_path / "cache") for _ in range(2)] == [(0, ""), (3, "")]
+
+
+def test_kernels_run_without_a_cache_that_is_full_or_cannot_be_made(tmp_path):
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    _, full = run_many(tmp_path, tmp_path / "cache", preexec_fn=fill_the_disk)
+    _, refused = run_many(tmp_path, tmp_path / "many.py/cache")
+    assert full.count("File too large") == refused.count("Not a directory") == 1

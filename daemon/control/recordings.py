@@ -18,7 +18,12 @@ from prismd.messages import Message, State
 def new_session(daemon: DaemonState, path: Path, one_file: bool | None = None) -> RecordingSession:
     """Unless told, a name that ends in `.mcap` is one file, and any other a folder of parts."""
     one_file = path.suffix.lower() == ".mcap" if one_file is None else one_file
-    return RecordingSession(path, one_file, daemon.rig.record, partial(_describe, daemon))
+
+    def stages_lag() -> bool:
+        return any(each.queue.filling for each in daemon.pipelines.values())
+
+    describe = partial(_describe, daemon)
+    return RecordingSession(path, one_file, daemon.rig.record, describe, stages_lag)
 
 
 def from_start(daemon: DaemonState, session: RecordingSession) -> None:

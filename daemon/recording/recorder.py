@@ -17,6 +17,7 @@ from typing import Any
 import msgspec
 
 from prismd.daemon.config import RecordSettings
+from prismd.daemon.recording.compressor import FrameCompressor
 from prismd.errors import InputError, explain
 from prismd.formats.container import Attachment, Writer
 from prismd.formats.recording import HEADER_NAME, VERSION, Header, Role, SourceHeader, entry, span
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 FLUSH_S = 0.2
 CHUNK_BYTES = 4 << 20
 QUEUE_BYTES = 256 << 20
+LAG_S, LAG_BYTES = 0.4, 32 << 20
+"""A backlog beyond either leaves no time for compression."""
 MESSAGE_BYTES = 512
 """About what a message takes without its array."""
 
@@ -77,7 +80,14 @@ class Recorder:
 class RecordingSession:
     """One recording: a single file, or numbered parts in a folder. A failure just ends it."""
 
-    def __init__(self, path: Path, one_file: bool, settings: RecordSettings, describe: Describe):
+    def __init__(
+        self,
+        path: Path,
+        one_file: bool,
+        settings: RecordSettings,
+        describe: Describe,
+        stages_lag: Callable[[], bool],
+    ) -> None:
         if one_file and path.exists():
             raise InputError(f"{path} exists, and a recording never overwrites; choose another")
         self.path, self.active, self.error = path.absolute(), False, ""
@@ -90,6 +100,7 @@ class RecordingSession:
         """Sources whose frames still belong to a cycle that began before it."""
         self.folder = self.path.parent if one_file else self.path
         self._in_parts, self._settings, self._describe = not one_file, settings, describe
+        self._compressor, self._stages_lag = FrameCompressor(), stages_lag
         self._queue: deque[tuple[Role, int, Message] | Attachment] = deque()
         self._queued = 0
         self._changed = Condition()
@@ -199,11 +210,15 @@ class RecordingSession:
 
     def _append(self, batch: list[tuple[Role, int, Message]], files: list[Attachment]) -> None:
         assert self._writer
-        before = self._writer.size
+        before, entries = self._writer.size, [entry(*item) for item in batch]
+        if self._settings.compress:
+            entries = [self._compressor.apply(each, self._lags(each.time_ns)) for each in entries]
         try:
             self._writer.attach(files, time.time_ns())
-            if batch:
-                self._writer.add_chunk([entry(*item) for item in batch])
+            if entries:
+                start = time.monotonic()
+                self._writer.add_chunk(entries)
+                self._compressor.wrote(self._writer.size - before, time.monotonic() - start)
         except OSError:
             self._writer.file.close()  # more writing would only bury the cut
             self._writer = None
@@ -213,6 +228,10 @@ class RecordingSession:
         for role, _, message in batch:
             if role is Role.INPUT and isinstance(message, Frame | Gap):
                 self._next_frames[message.source] = span(message)[1]
+
+    def _lags(self, received_ns: int) -> bool:
+        waited_s = (self._epoch_ns + time.monotonic_ns() - received_ns) / 1e9
+        return waited_s > LAG_S or self._queued > LAG_BYTES or self._stages_lag()
 
     @property
     def _part_bytes(self) -> float:

@@ -39,6 +39,11 @@ class InputQueue:
         self._lock = Lock()
         self._filled, self._drained = Condition(self._lock), Condition(self._lock)
 
+    @property
+    def filling(self) -> bool:
+        """Whether a live source's frames are piling up, well before any has to be dropped."""
+        return not self.can_wait and self._holds(0.25)
+
     def wait_for_room(self) -> None:
         """Waiting until it is half empty saves waking up for every frame."""
         with self._lock:

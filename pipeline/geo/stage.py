@@ -24,6 +24,7 @@ AROUND_NS = round((LONGEST_GAP_S + 0.5) * 1e9)
 NEARBY_POSES = 400
 REPEATED_NS = 1_000_000_000
 """For this long, an unchanged position is a logger's repetition and not a new reading."""
+NO_FIX = "there is no position fix above the ground, so detections get no place"
 _when = attrgetter("time_ns")
 
 
@@ -148,7 +149,7 @@ class GeoreferenceStage:
         aircraft = track.at(np.array([(frame.time_ns + self._offset_ns) / 1e9]))
         if (fix := bool(np.isfinite(ends.lon).all())) != self._has_fix:
             self._has_fix = fix
-            yield frame.state("georeference", fix=fix)
+            yield frame.state("georeference", fix=fix, **{} if fix else {"problem": NO_FIX})
         if fix:
             left, right = np.c_[ends.lon, ends.lat].tolist()
             at = [float(aircraft.lon[0]), float(aircraft.lat[0])]

@@ -22,6 +22,8 @@ from mcap.stream_reader import get_chunk_data_stream
 from zlib_ng.zlib_ng import crc32
 
 MAGIC = b"\x89MCAP0\r\n"
+RAW, COMPRESSED = "prismd-array", "prismd-array-zstd"
+"""The encodings of a message with an array. A topic has a channel for each."""
 ALIGNMENT = 16
 MAX_RECORD_BYTES = (2 << 30) - (1 << 20)
 """Linux reads no more in one call."""
@@ -45,6 +47,7 @@ class Entry(NamedTuple):
     """JSON."""
     array: Any = None
     """Bytes that follow the JSON, after padding and a line feed."""
+    compressed: bool = False
 
 
 class Attachment(NamedTuple):
@@ -71,7 +74,7 @@ class Writer:
     def __init__(self, path: Path, attachments: Sequence[Attachment], time_ns: int) -> None:
         self.file = path.open("xb", buffering=0)
         self.size = 0
-        self._channels: dict[str, records.Channel] = {}
+        self._channels: dict[tuple[str, str], records.Channel] = {}
         self._counts: Counter[int] = Counter()
         self._chunks: list[records.ChunkIndex] = []
         self._attachments: list[records.AttachmentIndex] = []
@@ -96,11 +99,12 @@ class Writer:
         self._write(pieces)
 
     def add_chunk(self, entries: Sequence[Entry]) -> None:
-        channels = {entry.topic: self._channel(entry) for entry in entries}
+        channels = {each.id: each for each in map(self._channel, entries)}
         pieces = [bytearray(_encoded(*channels.values()))]
         size, index = len(pieces[0]), defaultdict(list)
-        for topic, time_ns, body, array in entries:
-            channel, start = channels[topic].id, size + _RECORD.size + _MESSAGE.size
+        for entry in entries:
+            _, time_ns, body, array, _ = entry
+            channel, start = self._channel(entry).id, size + _RECORD.size + _MESSAGE.size
             index[channel].append((time_ns, size))
             if array is not None:
                 body += b" " * (-(start + len(body) + 1) % ALIGNMENT) + b"\n"
@@ -144,11 +148,10 @@ class Writer:
         self._write([end, summary, _encoded(records.Footer(self.size + len(end), 0, 0)), MAGIC])
 
     def _channel(self, entry: Entry) -> records.Channel:
-        if entry.topic not in self._channels:
-            encoding = "json" if entry.array is None else "prismd-array"
-            number = len(self._channels) + 1
-            self._channels[entry.topic] = records.Channel(number, entry.topic, encoding, {}, 0)
-        return self._channels[entry.topic]
+        encoding = "json" if entry.array is None else COMPRESSED if entry.compressed else RAW
+        if (key := (entry.topic, encoding)) not in self._channels:
+            self._channels[key] = records.Channel(len(self._channels) + 1, *key, {}, 0)
+        return self._channels[key]
 
     def _write(self, pieces: Sequence[Any]) -> None:
         for piece in pieces:
@@ -235,9 +238,9 @@ def _entries(data: bytes, channels: dict[int, records.Channel]) -> Iterator[Entr
         elif opcode == Opcode.MESSAGE:
             number, _, time_ns, _ = _MESSAGE.unpack_from(data, start)
             channel, start = channels[number], start + _MESSAGE.size
-            if channel.message_encoding == "prismd-array":
-                split = data.index(b"\n", start, at)
-                yield Entry(channel.topic, time_ns, data[start:split], view[split + 1 : at])
+            if channel.message_encoding in (RAW, COMPRESSED):
+                split, packed = data.index(b"\n", start, at), channel.message_encoding != RAW
+                yield Entry(channel.topic, time_ns, data[start:split], view[split + 1 : at], packed)
             else:
                 yield Entry(channel.topic, time_ns, data[start:at])
 

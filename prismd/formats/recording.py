@@ -10,13 +10,13 @@ import msgspec
 
 from prismd import wire
 from prismd.errors import InputError
-from prismd.formats import container
+from prismd.formats import compression, container
 from prismd.formats.container import Attachment, Damage, Entry
 from prismd.messages import Frame, Gap, Message
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2
 HEADER_NAME = "prismd.json"
 
 
@@ -52,6 +52,10 @@ class Header(msgspec.Struct, kw_only=True):
     """Of the detections. A recording that joins a run gives it later, in a `recording` state."""
 
 
+class _WithArray(msgspec.Struct):
+    data: wire.ArrayLayout
+
+
 class Recorded(NamedTuple):
     role: Role
     time_ns: int
@@ -72,6 +76,18 @@ def is_recording(path: Path) -> bool:
 def entry(role: Role, time_ns: int, message: Message) -> Entry:
     topic, *parts = wire.encode(message)
     return Entry(f"{role}/{topic.decode()}", time_ns, *parts)
+
+
+def compressed(raw: Entry) -> Entry:
+    """The same with its array compressed, unless it has none or that saves nothing."""
+    if raw.array is None:
+        return raw
+    packed = compression.compress(raw.array, _layout(raw))
+    return raw._replace(array=packed, compressed=True) if len(packed) < len(raw.array) else raw
+
+
+def _layout(item: Entry) -> wire.ArrayLayout:
+    return msgspec.json.decode(item.body, type=_WithArray).data
 
 
 class Recording:
@@ -172,6 +188,9 @@ def contents_of(path: Path) -> Iterator[Recorded | Attachment | Damage]:
             yield item
         elif role := roles.get(item.topic.partition("/")[0]):
             try:
-                yield Recorded(role, item.time_ns, wire.decode([b"", item.body, item.array]))
-            except InputError as error:
+                array = item.array
+                if item.compressed:
+                    array = compression.decompress(array, _layout(item))
+                yield Recorded(role, item.time_ns, wire.decode([b"", item.body, array]))
+            except (ValueError, TypeError, IndexError, SyntaxError, RecursionError) as error:
                 raise InputError(f"{path}: {error}") from None

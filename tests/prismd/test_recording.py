@@ -108,7 +108,7 @@ def test_damage_costs_only_the_chunks_that_it_touches(whole, tmp_path, data, jun
 
 
 def test_what_is_no_recording_or_a_later_one_is_refused(tmp_path):
-    write(tmp_path / "later.mcap", version=2)
+    write(tmp_path / "later.mcap", version=3)
     (tmp_path / "empty.mcap").touch()
     (tmp_path / "text.mcap").write_text("hello" * 100)
     for name, cause in ("later", "upgrade"), ("empty", "not a prismd"), ("text", "not a prismd"):
