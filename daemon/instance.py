@@ -66,7 +66,9 @@ def claim(name: str, log: Path | None) -> Iterator[Instance]:
         raise InputError(f"{root} belongs to another user; remove it, or set XDG_RUNTIME_DIR")
     for number in count(1):
         own = name if number == 1 else f"{name}-{number}"
-        instance = Instance(own, root / own, log or state_root() / own)
+        instance = Instance(own, root / own, log or _log_folder(root, own))
+        if instance.log.resolve().is_relative_to(instance.folder.resolve()):
+            raise InputError(f"the log can't be in {instance.folder}, which each stop empties")
         with ExitStack() as stack:
             instance.folder.mkdir(0o700, exist_ok=True)
             if not _lock(instance.folder, stack):
@@ -98,6 +100,11 @@ def short_path(folder: Path) -> Iterator[Path]:
         yield Path(f"/proc/self/fd/{descriptor}")
     finally:
         os.close(descriptor)
+
+
+def _log_folder(runtime_root: Path, name: str) -> Path:
+    shared = state_root().resolve() == runtime_root.resolve()
+    return state_root() / (f"{name}.log" if shared else name)
 
 
 def _lock(folder: Path, stack: ExitStack) -> bool:

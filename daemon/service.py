@@ -19,10 +19,12 @@ from prismd.daemon.control.server import ControlServer
 from prismd.daemon.hosting.supervisor import Supervisor
 from prismd.daemon.replay.playback import Playback
 from prismd.daemon.state import DaemonState
+from prismd.daemon.stream.bookmarks import SavedBookmarks
 from prismd.daemon.stream.detection_log import DetectionLog
 from prismd.daemon.stream.dispatcher import Sink
 from prismd.daemon.stream.publisher import Publisher
 from prismd.daemon.stream.source_pipeline import STALL_S
+from prismd.drivers.bookmark import Bookmark
 from prismd.errors import InputError
 from prismd.formats.recording import Role
 from prismd.messages import Gap, State
@@ -30,7 +32,7 @@ from prismd.pipeline.compute.workers import single_threaded_blas
 
 log = logging.getLogger(__name__)
 
-TICK_S = 0.25
+TICK_S, SYNC_S = 0.25, 1.0
 
 
 class Daemon:
@@ -72,6 +74,8 @@ class Daemon:
             self._work(duration_s)
         if self._errors:
             raise self._errors[0]
+        if self._live and state.log and state.log.unwritten:
+            raise InputError(f"{state.log.unwritten}: {state.log.error}")
         if state.dispatcher.failures and not self._live:
             raise InputError("\n".join(state.dispatcher.failures))
 
@@ -106,11 +110,13 @@ class Daemon:
         name = instance.name_for(rig.publish.endpoint)
         place = instance.claim(name, rig.log.folder) if self._live else instance.temporary()
         state.place = stack.enter_context(place)
+        state.bookmarks = SavedBookmarks(state.place.log)
         if not self._playback:  # their processes load while the stages are built
             for index, (name, source) in enumerate(rig.sources.items()):
                 socket = state.place.folder / f"frames-{index}"
+                bookmark = state.bookmarks.examined.get(name, Bookmark())
                 each = Supervisor(
-                    name, source.driver, state.router, state.arming, socket, self._live
+                    name, source.driver, state.router, state.arming, socket, self._live, bookmark
                 )
                 state.supervisors[name] = stack.enter_context(closing(each))
         else:
@@ -152,8 +158,7 @@ class Daemon:
         state.addresses["endpoints"] = publisher.endpoints
         for name, source in state.rig.sources.items():
             if kept.interrupted and source.stages:
-                detail = "the daemon died, and nothing was examined until it started again"
-                state.dispatcher.deliver(Gap.of(name, time.time_ns(), 0, 0, detail))
+                state.dispatcher.deliver(Gap.of(name, time.time_ns(), 0, 0, kept.interrupted))
 
     def _serve(self, controls: Controls, stack: ExitStack) -> None:
         state = self.state
@@ -176,8 +181,7 @@ class Daemon:
         if self._playback:
             feeders.append(self._start(partial(self._playback.play, state)))
         pipelines = {each: self._start(each.run) for each in state.pipelines.values()}
-        if self._live:
-            Thread(target=self._sync_log, daemon=True).start()
+        syncing = self._start(self._keep_syncing)
         # Navigation alone is not worth going on for.
         pairs = zip(feeders, state.rig.sources.values(), strict=False)
         needed = [each for each, source in pairs if source.stages] or feeders
@@ -203,6 +207,9 @@ class Daemon:
                 stuck = InputError(f"{pipeline.name}: the stages were stuck at the end")
                 self._errors.append(stuck)
         state.dispatcher.sum_up(now=True)
+        syncing.join()
+        if not self._errors:
+            self._sync({name: each.bookmark for name, each in state.supervisors.items()})
 
     def _begin_to_stop(self) -> None:
         self.state.arming.disarm("the daemon is stopping")
@@ -220,9 +227,26 @@ class Daemon:
         thread.start()
         return thread
 
-    def _sync_log(self) -> None:
-        while self.state.log and not self.state.stop.wait(1):
-            self.state.log.sync()
+    def _keep_syncing(self) -> None:
+        """A bookmark is saved a second after the stages reach it, as they hold results back."""
+        state = self.state
+        assert state.bookmarks
+        examined = dict(state.bookmarks.examined)
+        while self._live and not state.stop.wait(SYNC_S):
+            self._sync(examined)
+            examined = dict(state.bookmarks.examined)
+            for name, each in state.supervisors.items():
+                if each.bookmark.values:
+                    reach = partial(state.bookmarks.reach, name, each.bookmark)
+                    state.pipelines[name].queue.put(reach)
+
+    def _sync(self, examined: dict[str, Bookmark]) -> None:
+        """Lines count as examined only once their detections are on the disk."""
+        kept, bookmarks = self.state.log, self.state.bookmarks
+        if self._live and kept and bookmarks:
+            kept.sync()
+            if not kept.error:
+                bookmarks.save(examined)
 
     def _tick(self) -> float:
         """The housekeeping. Returns how long it may be until the next."""

@@ -13,6 +13,7 @@ from prismd.daemon.config import Rig
 from prismd.daemon.hosting.supervisor import Supervisor
 from prismd.daemon.recording.bundle import readable
 from prismd.daemon.recording.recorder import Recorder
+from prismd.daemon.stream.bookmarks import SavedBookmarks
 from prismd.daemon.stream.detection_log import DetectionLog
 from prismd.daemon.stream.dispatcher import OutputDispatcher, Sink
 from prismd.daemon.stream.router import InputRouter
@@ -36,6 +37,7 @@ class DaemonState:
         self.router = InputRouter(queues, self.recorder)
         self.supervisors: dict[str, Supervisor] = {}
         self.log: DetectionLog | None = None
+        self.bookmarks: SavedBookmarks | None = None
         self.addresses: dict[str, Any] = {}
 
     def status(self) -> dict[str, Any]:
@@ -55,7 +57,8 @@ class DaemonState:
     def problems(self) -> list[str]:
         """Whatever needs an operator now."""
         recording = self.recorder.status()
-        found = [self.log.error if self.log else "", recording["error"], *self.dispatcher.failures]
+        found = [part.error for part in (self.log, self.bookmarks) if part]
+        found += [recording["error"], *self.dispatcher.failures]
         if recording["active"] and recording["frames_lost"]:
             found.append("the disk has been too slow to record every frame")
         for name, pipeline in self.pipelines.items():

@@ -13,6 +13,8 @@ from prismd.errors import InputError
 
 PASSED_ON = ("GENICAM_GENTL64_PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PRISMD_THREADS")
 """What the daemon needs of the environment in which it works now."""
+_ESCAPED = re.compile('["\\\\\x00-\x1f\x7f\udc80-\udcff]')
+"""Quotes, backslashes, control characters, and the bytes of a name that are not UTF-8."""
 
 
 def unit_text(config: Path, rig: Rig, user: str) -> str:
@@ -20,7 +22,7 @@ def unit_text(config: Path, rig: Rig, user: str) -> str:
         pwd.getpwnam(user)
     except KeyError:
         raise InputError(f"there is no user {user!r}") from None
-    text = (files("prismd") / "configs/prismd.service").read_text().partition("\n\n")[2]
+    text = (files("prismd") / "configs/prismd.service").read_text("utf-8").partition("\n\n")[2]
     config = config.absolute()
     arguments = " ".join(["-P -m prismd run", _quoted(config).replace("$", "$$")])
     folders = [*_written(rig)]
@@ -65,4 +67,4 @@ def _quoted(word: object) -> str:
     text = str(word).replace("%", "%%")
     if re.fullmatch(r"[\w/.=:%-]+", text):
         return text
-    return '"' + re.sub(r'["\\\n]', lambda each: f"\\x{ord(each[0]):02x}", text) + '"'
+    return '"' + _ESCAPED.sub(lambda each: f"\\x{ord(each[0]) % 256:02x}", text) + '"'

@@ -5,6 +5,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,17 +29,25 @@ LEAD_NS = 100_000_000
 
 class _Tail:
     def __init__(self, path: Path) -> None:
-        self.path, self._read = path, 0
+        self.path, self._read, self._latest = path, 0, b""
+
+    def is_stale(self) -> bool:
+        """Whether what has been read is no longer there, as when a flight reuses the folder."""
+        return self._from(self._read - len(self._latest), len(self._latest)) != self._latest
 
     def lines(self) -> list[str]:
         """The whole lines that are new."""
-        if not self.path.is_file():
-            return []
-        with self.path.open("rb") as file:
-            file.seek(self._read)
-            text, end, _ = file.read().rpartition(b"\n")
-        self._read += len(text + end)
+        text, end, _ = self._from(self._read).rpartition(b"\n")
+        self._read, self._latest = self._read + len(text + end), (self._latest + text + end)[-256:]
         return text.decode("utf-8-sig", "replace").splitlines()
+
+    def _from(self, start: int, size: int = -1) -> bytes:
+        with suppress(OSError):
+            if self.path.is_file():
+                with self.path.open("rb") as file:
+                    file.seek(start)
+                    return file.read(size)
+        return b""
 
 
 class Stamps:
@@ -51,11 +60,14 @@ class Stamps:
         self._tail: _Tail | None = None
         self._stamps: list[float] = []
 
-    def begin(self, data: Path) -> None:
+    def begin(self, data: Path, line: int = 0) -> None:
         self._data, self._tail, self._stamps = data, None, []
         self._patient, self._next_look = True, 0.0
         self._unchecked: list[int] = []
         """Lines that went on without a stamp."""
+        if line:
+            self._look()
+            self._past = deque(self._stamps[:line] if len(self._stamps) >= line else (), HISTORY)
 
     def of(self, line: int) -> tuple[float | None, int]:
         """The line's stamp, if it comes in time, and how many lines were dropped before it."""
@@ -98,6 +110,8 @@ class Stamps:
     def _look(self) -> None:
         if time.monotonic() < self._next_look:
             return
+        if self._tail and self._tail.is_stale():
+            self._tail, self._stamps = None, []
         if not self._tail and (path := times_beside(self._data)):
             self._tail = _Tail(path)
         self._next_look = 0 if self._tail else time.monotonic() + LOOK_S
@@ -119,7 +133,14 @@ class ImuGpsLog:
     """One folder's `imu_gps.txt`. Its clock is fixed once, so that lines and poses agree."""
 
     def __init__(self, folder: Path, angles: Angles | None, link: Link) -> None:
-        self._tail, self._angles, self._link = _Tail(folder / "imu_gps.txt"), angles, link
+        self._path, self._angles, self._link = folder / "imu_gps.txt", angles, link
+        self._start()
+
+    def is_stale(self) -> bool:
+        return self._tail.is_stale()
+
+    def _start(self) -> None:
+        self._tail = _Tail(self._path)
         self._clock: NavLog | None = None
         self._early: Array = np.zeros((0, 8))
         """The rows so far, thinned, kept until the clock and the angles' unit are known."""
@@ -152,6 +173,8 @@ class ImuGpsLog:
         if time.monotonic() < self._next_look:
             return
         self._next_look = time.monotonic() + LOOK_S
+        if self._path.exists() and self.is_stale():
+            self._start()
         rows = headwall_rows(self._tail.lines())
         if not len(rows):
             return

@@ -23,6 +23,9 @@ from pydantic import (
 )
 
 from prismd.errors import InputError
+from prismd.text import read_text
+
+MAX_CONFIG_MB = 4
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
@@ -173,10 +176,9 @@ def validated(model: type[Model], given: dict[str, Any], file: Path | None = Non
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = re.sub(r"\r\n?", "\n", read_text(path, MAX_CONFIG_MB))
     try:
-        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: it must be saved as UTF-8 text") from None
+        return tomllib.loads(text)
     except RecursionError:
         raise InputError(f"{path}: its brackets are nested too deeply") from None
     except ValueError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from json import dumps, loads
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from prismd.errors import InputError
 from prismd.messages import Array, Frame, Message, Scores, Sensor
+from prismd.text import printable
 
 VERSION = 1
 MAX_ARRAY_BYTES = 10**9
@@ -18,7 +20,9 @@ _STAMP = b'{"version":%d,' % VERSION
 
 HEARTBEAT = b"heartbeat/"
 AGAIN = b"again/"
-"""Subscribing to `again/TOKEN/seq/N` or `again/TOKEN/position/N` asks for a page of the log."""
+"""Subscribing to `again/TOKEN/seq/N` or `again/TOKEN/position/N` asks for a page of the log.
+
+A further `/BYTES` asks for a smaller one."""
 
 
 class Heartbeat(msgspec.Struct, kw_only=True, tag="heartbeat"):
@@ -38,6 +42,8 @@ class Heartbeat(msgspec.Struct, kw_only=True, tag="heartbeat"):
     """Where this run began."""
     uptime_s: float
     problems: list[str]
+    answered: list[str] | None = None
+    """The tokens of standing requests whose pages were sent before this."""
 
 
 class Page(msgspec.Struct, kw_only=True, tag="page"):
@@ -47,6 +53,8 @@ class Page(msgspec.Struct, kw_only=True, tag="page"):
     position: int
     """Where the next page starts."""
     last: bool
+    missing: int = 0
+    """How many bytes that belong before its messages are no longer in the log."""
 
 
 class _Outline(msgspec.Struct):
@@ -67,14 +75,22 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-json = msgspec.json.Encoder(enc_hook=_plain).encode
-"""Takes numpy's numbers and arrays too, which drivers and stages often give."""
+def json(value: Any) -> bytes:
+    """Takes numpy's numbers and arrays too, and file names that are not UTF-8."""
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:
+        text = dumps(msgspec.to_builtins(value, enc_hook=_plain), ensure_ascii=False)
+        return _encoder.encode(loads(printable(text).encode(errors="replace")))
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_plain)
 _decoder = msgspec.json.Decoder(Message)
 _outliner = msgspec.json.Decoder(_Outline)
 
 
 def topic(message: Message) -> bytes:
-    return f"{type(message).__name__.lower()}/{message.source}".encode()
+    return printable(f"{type(message).__name__.lower()}/{message.source}").encode()
 
 
 def to_json(message: Message | Heartbeat | Page) -> bytes:

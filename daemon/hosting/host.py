@@ -14,6 +14,7 @@ from contextlib import closing
 from threading import Event, Thread
 from typing import Any
 
+import msgspec
 import zmq
 
 from prismd import bus
@@ -21,6 +22,7 @@ from prismd.daemon.hosting.batches import DEPTH, BatchSender
 from prismd.daemon.hosting.frame_pool import SharedFramePool
 from prismd.daemon.hosting.lease import LeaseClient
 from prismd.daemon.systemd import log_to_stderr
+from prismd.drivers.bookmark import Bookmark, Resumable
 from prismd.drivers.driver import IDLE_S, Driver
 from prismd.errors import InputError, explain
 from prismd.settings import validated
@@ -74,7 +76,12 @@ def main() -> None:
             while not begin.wait(0.05):
                 if released.is_set():
                     return
-            with closing(driver.messages(link)) as messages:
+            bookmark = msgspec.convert(setup["bookmark"], Bookmark)
+            if isinstance(driver, Resumable):
+                messages = driver.resume(link, bookmark)
+            else:
+                messages = driver.messages(link)
+            with closing(messages):
                 for message in messages:
                     sender.add(message)
             sender.send("stopped" if link.stop.is_set() else "end")

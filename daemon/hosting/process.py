@@ -12,12 +12,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event, Thread
 
+import msgspec
 import zmq
 
 from prismd import bus
 from prismd.daemon.arming import Arming
 from prismd.daemon.hosting import batches, frame_pool, host, lease
 from prismd.daemon.instance import short_path
+from prismd.drivers.bookmark import Bookmark
 from prismd.drivers.driver import Driver
 from prismd.errors import InputError
 from prismd.messages import Message
@@ -42,7 +44,13 @@ class DriverProcess:
     """It loads at once, and opens its device when `messages` is called."""
 
     def __init__(
-        self, source: str, driver: Driver, first_seq: int, path: Path, arming: Arming
+        self,
+        source: str,
+        driver: Driver,
+        first_seq: int,
+        bookmark: Bookmark,
+        path: Path,
+        arming: Arming,
     ) -> None:
         self._driver = driver
         with ExitStack() as stack, ExitStack() as handed_over:
@@ -62,14 +70,17 @@ class DriverProcess:
             # Its own group keeps Ctrl-C from it, so that the daemon stops things in order.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", host.__name__],
-                bufsize=0,
                 stdin=subprocess.PIPE,
                 process_group=0,
                 pass_fds=(int(folder.name), memory, theirs.fileno()),
             )
             stack.callback(self._end)
             setup = {"source": source, "first_seq": first_seq, "endpoint": endpoint}
-            setup |= {"pool": memory, "line": theirs.fileno()}
+            setup |= {
+                "pool": memory,
+                "line": theirs.fileno(),
+                "bookmark": msgspec.to_builtins(bookmark),
+            }
             self._tell(json.dumps(setup | {"driver": driver.model_dump(mode="json")}))
             self.pid, self.close = self._process.pid, stack.pop_all().close
 
@@ -113,10 +124,12 @@ class DriverProcess:
         assert self._process.stdin
         with suppress(BrokenPipeError):  # its death is noticed when it is listened to
             self._process.stdin.write(line.encode() + b"\n")
+            self._process.stdin.flush()
 
     def _end(self) -> None:
         assert self._process.stdin
-        self._process.stdin.close()
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(host.ORPHAN_GRACE_S)
         self._process.kill()

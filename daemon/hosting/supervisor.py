@@ -14,9 +14,10 @@ from prismd.daemon.hosting.process import (
     DriverRefusedError,
 )
 from prismd.daemon.stream.router import InputRouter
+from prismd.drivers.bookmark import STATE_NAME, Bookmark
 from prismd.drivers.driver import Driver
 from prismd.errors import InputError, explain
-from prismd.messages import Frame
+from prismd.messages import Frame, State
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,10 @@ class Supervisor:
         arming: Arming,
         socket: Path,
         live: bool,
+        bookmark: Bookmark,
     ) -> None:
+        self.bookmark = bookmark
+        """The driver's place, after the last frame that was queued."""
         self.state, self.restarts, self.error = "starting", 0, ""
         self._source, self._driver, self._router = source, driver, router
         self._arming, self._socket, self._live = arming, socket, live
@@ -76,7 +80,9 @@ class Supervisor:
 
     def _spawn(self) -> DriverProcess:
         first_seq = self._router.expected[self._source]
-        return DriverProcess(self._source, self._driver, first_seq, self._socket, self._arming)
+        return DriverProcess(
+            self._source, self._driver, first_seq, self.bookmark, self._socket, self._arming
+        )
 
     def _listen(self, stop: Event) -> None:
         with closing(self):
@@ -107,8 +113,13 @@ class Supervisor:
                 self.state, self._working_since = "running", time.monotonic()
                 if self.restarts:
                     log.info("%s: the driver is back", self._source)
-            self._had_frames |= isinstance(message, Frame)
+            if isinstance(message, State) and message.name == STATE_NAME:
+                self.bookmark = Bookmark(message.values)
+                continue
             self._router.receive(self._source, message)
+            if isinstance(message, Frame):
+                self._had_frames = True
+                self.bookmark = Bookmark(self.bookmark.values, self.bookmark.frames_since + 1)
 
     def _is_hopeless(self, error: DriverFailedError) -> bool:
         if not self._live:

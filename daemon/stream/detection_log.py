@@ -1,7 +1,8 @@
 """The log of every published detection and gap, one JSON object a line.
 
 A position counts the log's bytes across all its files, each of which is named
-`detections-SEQ-POSITION.jsonl` after its first detection and byte.
+`detections-SEQ-POSITION.jsonl` after its first detection and byte. Neither number is ever
+used twice: after a power cut, both pass over all that may have been published and not yet synced.
 """
 
 import logging
@@ -9,7 +10,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from threading import Lock
+from threading import RLock
 from typing import NamedTuple
 
 import msgspec
@@ -24,6 +25,9 @@ FILE_BYTES = 8 << 20
 HELD_BYTES = 16 << 20
 """Kept in memory while the disk refuses them."""
 PAGE_BYTES = 32 << 10
+UNSYNCED_DETECTIONS, UNSYNCED_BYTES = 1_000, 16 << 20
+"""The most that is ever published beyond what the disk is known to have."""
+_SEQ = re.compile(rb',"seq":(\d{1,18}),"label":.*\n')
 
 
 class _File(NamedTuple):
@@ -39,6 +43,8 @@ class _Mark(msgspec.Struct):
     seq: int = 0
     position: int = 0
     running: bool = False
+    boot: str = ""
+    """Whatever was written since the same boot is still there, synced or not."""
 
 
 class DetectionLog:
@@ -46,28 +52,36 @@ class DetectionLog:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.error = folder, ""
-        self._lock = Lock()
+        self._lock = RLock()
         self._file: int | None = None
         self._size = 0
         self._held = bytearray()
-        self._unsynced = False
-        mark = _Mark(os.urandom(8).hex())
+        self._boot = _boot_id()
+        mark = _Mark("")
         with suppress(OSError, ValueError, RecursionError):
             mark = msgspec.json.decode((folder / "mark.json").read_bytes(), type=_Mark)
-        self.name, self.interrupted = mark.log, mark.running
-        """`interrupted` says that the last daemon died without closing it."""
+        # A file's name outlasts a power cut that empties the mark.
+        names = [each.suffix[1:] for each in folder.glob("name.*")]
+        self.name = mark.log or min(names, default=os.urandom(8).hex())
         self.seq, self.position = mark.seq, mark.position
-        try:
-            self._resume()
-        except OSError as error:
-            self._fail(error)
-        self._held_from = self.seq
+        self.interrupted = ""
+        """What the end of the last run has cost, if anything."""
+        self._resume(mark)
+        self._held_from, self._synced = self.seq, (-1, -1)
         self._mark(running=True)
+        self.sync()
+
+    @property
+    def unwritten(self) -> str:
+        """What the disk has not taken, for a person."""
+        count = self.seq - self._held_from
+        what = f"{count} detections from seq {self._held_from} on" if count else "some gaps"
+        return f"{what} are not in the log" if self._held else ""
 
     def append(self, message: Detection | Gap, body: bytes) -> None:
         with self._lock:
             if len(self._held) > HELD_BYTES:
-                log.error("detections %d to %d are not in the log", self._held_from, self.seq - 1)
+                log.error("%s", self.unwritten)
                 self._close_file()
                 self._held, self._held_from = bytearray(), self.seq
             self._held += body + b"\n"
@@ -76,28 +90,33 @@ class DetectionLog:
                 self.seq = message.seq + 1
             if not self.error:
                 self._write()
-            if self.error:
-                self._mark(running=True)
+            self._mark(running=True)
+            seq, position = self._synced
+            if self.seq - seq > UNSYNCED_DETECTIONS or self.position - position > UNSYNCED_BYTES:
+                self.sync()
 
     def sync(self) -> None:
         """Try again after a failure, and have the disk take what the kernel holds."""
         with self._lock:
             if self._held:
                 self._write()
-            if self._file is None or not self._unsynced:
+            if (reached := (self.seq, self.position)) == self._synced:
                 return
-            file, self._unsynced = os.dup(self._file), False
-        with suppress(OSError):
-            os.fdatasync(file)
-        os.close(file)
+            file = None if self._file is None else os.dup(self._file)
+        if file is not None:
+            _sync_and_close(file)
+        self._sync_mark()
+        self._synced = max(self._synced, reached)
 
     def close(self) -> None:
         self.sync()
         self._close_file()
         self._mark(running=False)
+        self._sync_mark()
 
-    def page(self, position: int) -> tuple[list[bytes], int]:
+    def page(self, position: int, most_bytes: int | None = None) -> tuple[list[bytes], int]:
         """The next few lines that still exist from `position` on, and where they end."""
+        size = max(min(most_bytes or PAGE_BYTES, PAGE_BYTES), 1)
         with self._lock:
             held, files = self.position - len(self._held), self._files()
             for file in files[max(sum(each.position <= position for each in files) - 1, 0) :]:
@@ -106,21 +125,20 @@ class DetectionLog:
                     break
                 with suppress(OSError), file.path.open("rb") as stream:
                     stream.seek(position - file.position)
-                    lines = [x for x in stream.readlines(PAGE_BYTES) if x.endswith(b"\n")]
+                    lines = [x for x in stream.readlines(size) if x.endswith(b"\n")]
                     if lines:
                         return [line[:-1] for line in lines], position + sum(map(len, lines))
             start = min(max(position - held, 0), len(self._held))
-            end = self._held.find(b"\n", start + PAGE_BYTES) + 1 or len(self._held)
+            end = self._held.find(b"\n", start + size) + 1 or len(self._held)
             return bytes(self._held[start:end]).splitlines(), held + end
 
     def position_of(self, seq: int) -> int:
-        """Just after the detection before `seq`, or as near before that as can be found."""
+        """Just after the last detection before `seq` that is still in a file."""
         for file in reversed(self._files()):
             if file.seq < seq:
                 with suppress(OSError, ValueError):
-                    text = file.path.read_bytes()
-                    found = text.index(b',"seq":%d,"label":' % (seq - 1))
-                    return file.position + text.index(b"\n", found) + 1
+                    found = _SEQ.finditer(file.path.read_bytes())
+                    return file.position + max(each.end() for each in found if int(each[1]) < seq)
                 return file.position
         return 0
 
@@ -131,19 +149,35 @@ class DetectionLog:
         )
         return sorted(_File(int(name[2]), int(name[1]), path) for name, path in found if name)
 
-    def _resume(self) -> None:
-        for last in self._files()[-1:]:
-            text = last.path.read_bytes()
-            whole = text[: text.rfind(b"\n") + 1]  # a torn line was never published
-            self.seq = max(self.seq, last.seq, _next_seq(whole))
-            if last.position + len(whole) >= self.position:
-                self.position, self._size = last.position + len(whole), len(whole)
-                self._file = os.open(last.path, os.O_WRONLY | os.O_APPEND)
+    def _resume(self, mark: _Mark) -> None:
+        files, end = self._files(), 0
+        try:
+            for last in files[-1:]:
+                end, self.seq = last.position, max(self.seq, last.seq)
+                text = last.path.read_bytes()
+                whole = text[: text.rfind(b"\n") + 1]  # a torn line is of no use
+                end, self.seq = end + len(whole), max(self.seq, _next_seq(whole))
+                self._file, self._size = os.open(last.path, os.O_WRONLY | os.O_APPEND), len(whole)
                 os.ftruncate(self._file, self._size)
+        except OSError as error:
+            self._fail(error)
+        self.position = max(self.position, end)
+        if (mark.running and mark.boot != self._boot) if mark.log else files:
+            self.interrupted = (
+                "the rig lost power, so the log may lack its last second, "
+                "and nothing was examined until it started again"
+            )
+            self.seq += UNSYNCED_DETECTIONS
+            self.position += UNSYNCED_BYTES
+        elif mark.running:
+            self.interrupted = "the daemon died, and nothing was examined until it started again"
+        if end < self.position:
+            self._close_file()
 
     def _write(self) -> None:
         try:
-            if self._file is None or self._size >= FILE_BYTES:
+            # A file that has been deleted would take lines that nobody could read.
+            if self._file is None or self._size >= FILE_BYTES or not os.fstat(self._file).st_nlink:
                 self._close_file()
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)
                 start = self.position - len(self._held)
@@ -161,7 +195,7 @@ class DetectionLog:
         if self.error:
             log.info("the log of detections is being written again")
         self._size += written
-        self._held, self._held_from, self.error, self._unsynced = bytearray(), self.seq, "", True
+        self._held, self._held_from, self.error = bytearray(), self.seq, ""
 
     def _fail(self, error: OSError) -> None:
         if not self.error:
@@ -169,18 +203,37 @@ class DetectionLog:
             log.error("%s; detection goes on, and the latest are kept in memory", self.error)
 
     def _mark(self, running: bool) -> None:
-        text = msgspec.json.encode(_Mark(self.name, self.seq, self.position, running))
+        text = msgspec.json.encode(_Mark(self.name, self.seq, self.position, running, self._boot))
         with suppress(OSError):
             file = os.open(self.folder / "mark.json", os.O_WRONLY | os.O_CREAT, 0o644)
             try:
-                os.write(file, text.ljust(127) + b"\n")
+                os.write(file, text.ljust(255) + b"\n")
             finally:
                 os.close(file)
 
+    def _sync_mark(self) -> None:
+        with suppress(OSError, ValueError):
+            (self.folder / f"name.{self.name}").touch()
+        for path in self.folder / "mark.json", self.folder:
+            with suppress(OSError):
+                _sync_and_close(os.open(path, os.O_RDONLY))
+
     def _close_file(self) -> None:
         if self._file is not None:
-            os.close(self._file)
+            _sync_and_close(self._file)
         self._file, self._size = None, 0
+
+
+def _sync_and_close(descriptor: int) -> None:
+    with suppress(OSError):
+        os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def _boot_id() -> str:
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return os.urandom(8).hex()
 
 
 def _next_seq(text: bytes) -> int:

@@ -24,7 +24,8 @@ LINGER_S = 3.0
 HEARTBEAT_S = 1.0
 SUBSCRIBER_QUEUE = 1_000
 """What ZMQ reads ahead for a subscriber, by default."""
-_REQUEST = re.compile(wire.AGAIN + rb"\w{1,32}/(seq|position)/(\d{1,18})")
+MAX_REQUESTS = 64
+_REQUEST = re.compile(wire.AGAIN + rb"(\w{1,32})/(seq|position)/(\d{1,18})(?:/(\d{1,9}))?")
 
 
 class Publisher:
@@ -38,6 +39,7 @@ class Publisher:
         self._thread = Thread(target=self._serve, name="publisher", daemon=True)
         self._run, self._started = os.urandom(8).hex(), time.monotonic()
         self._topics: set[bytes] = set()
+        self._answered: dict[bytes, str] = {}
         self._sent = 0
         with ExitStack() as stack:
             context = stack.enter_context(zmq.Context())
@@ -107,19 +109,25 @@ class Publisher:
             subscribing, topic = request[:1] == b"\1", request[1:]
             if not subscribing:
                 self._topics.discard(topic)
+                self._answered.pop(topic, None)
             elif b"detection/".startswith(topic[:10]):
                 self._topics.add(topic)
                 self.subscribers += 1
             elif topic == wire.HEARTBEAT:
                 self._beat()
             elif asked := _REQUEST.fullmatch(topic):
-                number = int(asked[2])
-                start = self._log.position_of(number) if asked[1] == b"seq" else number
-                self._repeat(topic, start)
+                number = int(asked[3])
+                start = self._log.position_of(number) if asked[2] == b"seq" else number
+                self._repeat(topic, start, int(asked[4] or 0))
+                self._answered[topic] = asked[1].decode()
+                if len(self._answered) > MAX_REQUESTS:
+                    del self._answered[next(iter(self._answered))]
 
-    def _repeat(self, topic: bytes, start: int) -> None:
-        lines, end = self._log.page(start)
-        page = wire.Page(count=len(lines), position=end, last=end >= self._log.position)
+    def _repeat(self, topic: bytes, start: int, most_bytes: int) -> None:
+        lines, end = self._log.page(start, most_bytes)
+        missing = max(end - start - sum(len(line) + 1 for line in lines), 0)
+        last = end >= self._log.position
+        page = wire.Page(count=len(lines), position=end, last=last, missing=missing)
         for body in *lines, wire.to_json(page):
             self._socket.send_multipart([topic, body])
 
@@ -134,5 +142,6 @@ class Publisher:
             first_position=self._first[1],
             uptime_s=int(1000 * (time.monotonic() - self._started)) / 1000,
             problems=self._problems(),
+            answered=[*self._answered.values()],
         )
         self._socket.send_multipart([wire.HEARTBEAT, wire.to_json(beat)])

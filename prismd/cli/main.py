@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import pkgutil
@@ -41,7 +42,17 @@ def group(package: str, wanted: str = "") -> typer.Typer:
     return app
 
 
+def _use_utf8() -> None:
+    """Whatever the locale: for the terminal, for files and their names, and in child processes."""
+    if sys.getfilesystemencoding() != "utf-8" and "-Xutf8" not in sys.orig_argv:
+        os.environ["PYTHONUTF8"] = "1"
+        os.execv(sys.executable, [sys.executable, "-Xutf8", *sys.orig_argv[1:]])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
 def main() -> None:
+    _use_utf8()
     # prismd has threads of its own; idle BLAS threads would only spin against them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The collector would spend half a second on numba's many objects, at import and at exit.

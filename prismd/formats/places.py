@@ -12,8 +12,11 @@ import msgspec
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.text import read_text
 
 Row = dict[str, Any]
+MAX_AREA_MB = 32
+_NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def feature(geometry: object, properties: Row) -> Row:
@@ -55,7 +58,7 @@ def write_gpx(path: Path, waypoints: Iterable[Row]) -> None:
         place = {key: f"{row[key]:.8f}" for key in ("lat", "lon")}
         waypoint = ElementTree.SubElement(root, "wpt", place)
         for key in "name", "desc", "sym":
-            ElementTree.SubElement(waypoint, key).text = re.sub(r"[\x00-\x1f]", " ", row[key])
+            ElementTree.SubElement(waypoint, key).text = _NOT_XML.sub(" ", row[key])
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(path, "UTF-8", xml_declaration=True)
 
@@ -64,8 +67,9 @@ def read_area(path: Path) -> Any:
     """The polygons of a GeoJSON file, as one shape."""
     import shapely
 
+    text = read_text(path, MAX_AREA_MB)
     try:
-        given = json.loads(path.read_text(encoding="utf-8-sig"))
+        given = json.loads(text)
         parts = shapely.get_parts(shapely.get_parts(shapely.from_geojson(json.dumps(given))))
         area = shapely.union_all(shapely.make_valid([part for part in parts if part.area > 0]))
     except (ValueError, TypeError, RecursionError, shapely.errors.ShapelyError) as error:

@@ -1,5 +1,6 @@
 """Writing whole files, ENVI headers and plain TIFFs."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,11 +13,15 @@ from prismd.formats.envi import TYPES
 from prismd.messages import Array, Sensor
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """After a kill at any moment, the file is either as it was or whole."""
+def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:
+    """After a kill, or if `durable` a power cut, the file is either as it was or whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{path.name[:48]}.part")
-    unfinished.write_bytes(data)
+    with unfinished.open("wb") as file:
+        file.write(data)
+        if durable:
+            file.flush()
+            os.fsync(file)
     unfinished.replace(path)
 
 

@@ -1,17 +1,21 @@
 import os
+import random
+import shutil
 import time
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prismd.drivers import headwall_logs
+from prismd.drivers import envi_follow, headwall_logs, outbox
+from prismd.drivers.bookmark import Bookmark
 from prismd.drivers.envi_follow import EnviFollow
 from prismd.drivers.headwall_logs import Stamps
 from prismd.errors import InputError
-from prismd.messages import Frame, Gap, Idle, Pose
+from prismd.messages import Frame, Gap, Idle, Pose, State
 from prismd.sim.envi_replay import EnviReplay
 
 LINES = np.arange(10 * 3 * 4, dtype="<u2").reshape(10, 3, 4)  # lines, bands, samples
@@ -34,6 +38,56 @@ class Link:
 def _impatient(monkeypatch):
     """These tests write their stamps before they read, so there is nothing to wait for."""
     monkeypatch.setattr(headwall_logs, "PATIENCE_S", 0)
+
+
+class Follower:
+    """The driver, with the daemon's part in keeping its place."""
+
+    def __init__(self, folder):
+        self.driver, self.bookmark, self.messages = EnviFollow(folder=folder), Bookmark(), None
+        self.frames, self.gaps, self.problem = [], [], None
+        self.restart()
+
+    def restart(self):
+        if self.messages:
+            self.messages.close()
+        saved = msgspec.json.decode(msgspec.json.encode(self.bookmark), type=Bookmark)
+        link = Link(first_seq=self.frames[-1].seq + 1 if self.frames else 0)
+        self.messages = self.driver.resume(link, saved)
+
+    def run(self, frames=None):
+        """For so many frames, or until it has nothing left to do."""
+        goal, idle = None if frames is None else len(self.frames) + frames, 0
+        while len(self.frames) != goal and idle < 3:
+            message = next(self.messages)
+            idle = idle + 1 if isinstance(message, Idle) else 0
+            if isinstance(message, Frame):
+                self.frames.append(message)
+                self.bookmark = Bookmark(self.bookmark.values, self.bookmark.frames_since + 1)
+            elif isinstance(message, Gap):
+                self.gaps.append(message)
+            elif isinstance(message, State) and message.name == "bookmark":
+                self.bookmark = Bookmark(message.values)
+            elif isinstance(message, State):
+                self.problem = message.values.get("problem")
+        return [int(frame.data[0, 0]) for frame in self.frames]
+
+
+@pytest.fixture
+def follower(tmp_path, monkeypatch):
+    for name in "POLL_S", "LOOK_AROUND_S", "HEADER_WRITING_S", "SETTLE_S":
+        monkeypatch.setattr(envi_follow, name, 0)
+    monkeypatch.setattr(outbox, "IDLE_S", 0)
+    monkeypatch.setattr(headwall_logs, "LOOK_S", 0)
+    yield (made := Follower(tmp_path))
+    made.messages.close()
+
+
+def write(path, numbers, stated=None):
+    """Append lines that are filled with these numbers."""
+    if stated is not None:
+        path.with_suffix(".hdr").write_text(HEADER.format(stated))
+    append(path, np.repeat(np.array(numbers, "<u2"), 12).tobytes())
 
 
 def take(messages, count):
@@ -78,15 +132,6 @@ def test_a_cut_file_is_a_gap_and_later_lines_keep_their_numbers(tmp_path):
     messages.close()
 
 
-def test_a_restart_goes_on_where_it_stopped(tmp_path):
-    for first in 0, 5:
-        (tmp_path / f"raw_{first}.hdr").write_text(HEADER.format(5))
-        append(tmp_path / f"raw_{first}", LINES[first : first + 5].tobytes())
-    messages = EnviFollow(folder=tmp_path).messages(Link(first_seq=7))
-    assert_lines(take(messages, 3), 7)
-    messages.close()
-
-
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(InputError, match="absent"):
         EnviFollow(folder=tmp_path / "absent").check()
@@ -96,21 +141,19 @@ def write_stamps(path, lines):
     path.write_text("Frame#\tTimestamp\n" + "".join(f"0\t{2857 * y}\n" for y in lines))
 
 
-@pytest.mark.parametrize("first_seq", [0, 9])
-def test_stamps_turn_dropped_lines_into_gaps_also_after_a_restart(tmp_path, first_seq):
+@pytest.mark.parametrize("before", [0, 3, 4, 6])
+def test_stamps_turn_dropped_lines_into_gaps_also_after_a_restart(follower, tmp_path, before):
     numbers = [0, 1, 2, 3, 7, 8, 9, 10, 11, 12]
     for name, part in (0, slice(0, 4)), (4, slice(4, 10)):
         (tmp_path / f"raw_{name}.hdr").write_text(HEADER.format(len(LINES[part])))
         append(tmp_path / f"raw_{name}", LINES[part].tobytes())
         write_stamps(tmp_path / f"frameIndex_{name}.txt", numbers[part])
-    messages = EnviFollow(folder=tmp_path).messages(Link(first_seq=first_seq))
-    received = take(messages, 4 if first_seq else 11)
-    messages.close()
-    gaps = [(each.first, each.count) for each in received if isinstance(each, Gap)]
-    assert gaps == ([] if first_seq else [(4, 3)])
-    for frame in (each for each in received if isinstance(each, Frame)):
-        assert frame.seq >= first_seq
-        assert np.array_equal(frame.data.T, LINES[numbers.index(frame.seq)])
+    follower.run(frames=before)
+    follower.restart()
+    follower.run()
+    assert [(gap.first, gap.count) for gap in follower.gaps] == [(4, 3)]
+    assert [frame.seq for frame in follower.frames] == numbers
+    assert np.array_equal([frame.data.T for frame in follower.frames], LINES)
 
 
 def test_stamps_that_come_only_when_a_file_closes_still_reveal_its_drops(tmp_path):
@@ -124,17 +167,6 @@ def test_stamps_that_come_only_when_a_file_closes_still_reveal_its_drops(tmp_pat
     messages.close()
     assert (gap.first, gap.count, gap.reason) == (5, 0, "dropped")
     assert_lines(frames, 8)
-
-
-def test_a_restart_after_old_files_were_removed_says_so_and_skips_no_new_line(tmp_path):
-    (tmp_path / "raw_5.hdr").write_text(HEADER.format(0))
-    append(tmp_path / "raw_5", LINES[5:7].tobytes())
-    messages = EnviFollow(folder=tmp_path).messages(Link(first_seq=7))
-    (gap,) = take(messages, 1)
-    assert (gap.first, gap.count) == (7, 0)
-    append(tmp_path / "raw_5", LINES[7:].tobytes())
-    assert_lines(take(messages, 3), 7)
-    messages.close()
 
 
 def test_lines_that_are_read_late_keep_the_time_at_which_they_were_written(tmp_path):
@@ -183,3 +215,138 @@ def test_a_replay_without_navigation_still_reports_dropped_lines(tmp_path):
     gap = messages.pop(4)
     assert (gap.first, gap.reason) == (4, "dropped")
     assert_lines(messages, 0)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("again", [[1, 2], [3, 4], [3, 4, 5]])
+def test_a_folder_that_was_emptied_is_read_afresh(follower, tmp_path, again, restart):
+    write(tmp_path / "raw_0", [1, 2], stated=2)
+    write(tmp_path / "raw_2", [9], stated=1)
+    follower.run()
+    if restart:
+        follower.restart()
+    time.sleep(0.02)  # a file's birth is timed by the kernel's tick
+    for each in tmp_path.iterdir():
+        each.unlink()
+    write(tmp_path / "raw_0", again, stated=len(again))
+    assert follower.run() == [1, 2, 9, *again]
+
+
+@pytest.mark.parametrize("again", [[7], [7, 8, 9], [7, 8, 9, 10]])
+def test_a_file_that_is_rewritten_is_read_again_after_a_gap(follower, tmp_path, again):
+    write(tmp_path / "raw_0", [1, 2, 3], stated=0)
+    follower.run(frames=1)
+    os.truncate(tmp_path / "raw_0", 0)
+    write(tmp_path / "raw_0", again)
+    assert follower.run() == [1, *again]
+    assert "rewritten" in follower.gaps[0].detail
+
+
+@pytest.mark.parametrize("header", [None, "", "\0" * 99])
+def test_a_file_without_a_header_borrows_a_later_one(follower, tmp_path, header):
+    if header is not None:
+        (tmp_path / "raw_0.hdr").write_text(header)
+    write(tmp_path / "raw_0", [1, 2])
+    assert (follower.run(), "raw_0 waits for its header" in follower.problem) == ([], True)
+    write(tmp_path / "raw_2", [3], stated=1)
+    assert (follower.run(), follower.problem, follower.gaps) == ([1, 2, 3], None, [])
+
+
+def test_an_unusable_header_is_a_gap_and_a_problem_until_it_is_mended(follower, tmp_path):
+    write(tmp_path / "raw_0", [1], stated="many")
+    with pytest.raises(InputError, match="lines"):
+        follower.run()
+    write(tmp_path / "raw_1", [2], stated=1)
+    follower.restart()
+    assert follower.run() == [2]
+    assert [gap.detail for gap in follower.gaps] == [follower.problem]
+    write(tmp_path / "raw_0", [], stated=1)
+    assert (follower.run(), follower.problem) == ([2, 1], None)
+
+
+def test_a_file_that_was_read_with_the_wrong_layout_is_read_again(follower, tmp_path):
+    write(tmp_path / "raw_0", [1], stated=1)
+    write(tmp_path / "raw_1", [2, 3])
+    follower.run()
+    (tmp_path / "raw_1.hdr").write_text(HEADER.format(1).replace("bands = 3", "bands = 6"))
+    follower.run()
+    assert (follower.frames[-1].data.shape, len(follower.gaps)) == ((4, 6), 1)
+
+
+def test_a_writer_that_stalls_while_the_next_file_exists_loses_nothing(follower, tmp_path):
+    write(tmp_path / "raw_0", [1], stated=0)
+    write(tmp_path / "raw_2", [3], stated=0)
+    follower.run()
+    write(tmp_path / "raw_0", [2])
+    assert (follower.run(), follower.gaps) == ([1, 3, 2], [])
+
+
+def test_deleting_old_files_and_renaming_others_costs_a_restart_nothing(follower, tmp_path):
+    for first in 0, 3, 6:
+        write(tmp_path / f"raw_{first}", range(first, first + 3), stated=3)
+    follower.run(frames=4)
+    (tmp_path / "raw_0").unlink()
+    for suffix in "", ".hdr":
+        (tmp_path / f"raw_3{suffix}").rename(tmp_path / os.fsdecode(b"raw_3\xe9" + suffix.encode()))
+    follower.restart()
+    assert (follower.run(), follower.gaps) == ([*range(9)], [])
+
+
+def test_a_folder_that_vanishes_is_a_problem_and_is_not_read_twice(follower, tmp_path):
+    write(tmp_path / "raw_0", [1, 2], stated=0)
+    follower.run()
+    away = tmp_path.rename(f"{tmp_path}-away")
+    follower.restart()
+    follower.run()
+    assert "has gone" in follower.problem and follower.problem in str(follower.gaps)
+    write(away / "raw_0", [3])
+    away.rename(tmp_path)
+    assert (follower.run(), follower.problem) == ([1, 2, 3], None)
+
+
+def test_the_next_flight_in_the_same_folder_has_its_own_clock(follower, tmp_path):
+    for hour in 12, 14:
+        shutil.rmtree(tmp_path)
+        tmp_path.mkdir()
+        rows = (f"0\t0\t90\t45\t9\t100\t{i}\t2026/04/14 {hour}:00:0{i}\t1\t0\n" for i in range(3))
+        (tmp_path / "imu_gps.txt").write_text("".join(rows))
+        write_stamps(tmp_path / "frameIndex_0.txt", [0])
+        write(tmp_path / "raw_0", [hour], stated=1)
+        follower.run()
+    first, second = follower.frames
+    assert second.time_ns - first.time_ns == pytest.approx(2 * 3_600e9)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_whatever_befalls_the_files_each_line_is_sent_once_or_lies_in_a_gap(
+    follower, tmp_path, seed
+):
+    chance, files, lost, numbers = random.Random(seed), {}, [], iter(range(1, 9_999))
+    seen = set()
+    """Lines that were on the disk while the driver ran. Nobody can know of any others."""
+    for _ in range(40):
+        path = tmp_path / f"raw_{chance.randrange(4)}"
+        step = chance.choice(["write"] * 3 + ["run", "run", "delete", "cut", "rename", "restart"])
+        if step == "write":
+            new = [next(numbers) for _ in range(chance.randint(1, 4))]
+            files[path] = lines = files.get(path, []) + new
+            write(path, new, chance.choice([0, None, len(lines)]))
+        elif step == "run":
+            follower.run(chance.choice([None, 2, 3]))
+            seen.update(*files.values())
+        elif step == "restart":
+            follower.restart()
+        elif path in files and step == "rename":
+            new = tmp_path / f"raw_{chance.randrange(6)}"
+            lost += [(files.get(new, []), len(follower.gaps))] * (new != path)
+            files[path.replace(new)] = files.pop(path)
+        elif path in files:
+            lost.append((files.pop(path), len(follower.gaps)))
+            path.unlink() if step == "delete" else os.truncate(path, 0)
+    write(tmp_path / "raw_9", [0], stated=1)
+    sent = follower.run()
+    assert len(sent) == len(set(sent)) and set(sent) >= set().union(*files.values())
+    unsent = [(set(lines) & seen - set(sent), lines, gaps) for lines, gaps in lost]
+    for lines, gaps in ((lines, gaps) for missed, lines, gaps in unsent if missed):
+        words = f"rewritten before its known end, after {len(set(lines) & set(sent))} lines"
+        assert any(gap.detail.endswith(words) for gap in follower.gaps[gaps:])

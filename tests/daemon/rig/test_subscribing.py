@@ -146,7 +146,6 @@ def test_the_log_gives_back_everything_from_any_seq(tmp_path_factory, monkeypatc
             continue
         log.close()
         if step == "tear" and written:
-            (folder / "mark.json").unlink()
             with max(folder.glob("*.jsonl")).open("ab") as file:
                 file.write(b'{"version":1,"type":"detection","se')
         log = DetectionLog(folder)
@@ -159,11 +158,13 @@ def test_the_log_gives_back_everything_from_any_seq(tmp_path_factory, monkeypatc
 
 
 @settings(max_examples=100)
-@given(st.lists(st.tuples(st.sampled_from(["detect", "gap", "beat", "page"]), st.booleans())))
-def test_whatever_is_lost_on_the_way_each_message_is_delivered_once(
-    tmp_path_factory, monkeypatch, steps
-):
-    monkeypatch.setattr(detection_log, "PAGE_BYTES", 300)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["detect", "gap", "beat", "page"]), st.booleans()), min_size=30
+    ),
+    st.booleans(),
+)
+def test_whatever_is_lost_on_the_way_each_message_is_delivered_once(tmp_path_factory, steps, slow):
     place, written, delivered = subscriber._LogCursor(since=0), [], []
     run = {"time_ns": 0, "log": "", "run": "", "first_seq": 0, "first_position": 0, "uptime_s": 9}
     with closing(DetectionLog(tmp_path_factory.mktemp("log"))) as log:
@@ -177,12 +178,14 @@ def test_whatever_is_lost_on_the_way_each_message_is_delivered_once(
                     wire.Heartbeat(seq=log.seq, position=log.position, problems=[], **run)
                 )
             elif arrives and place.wanted:
-                lines, end = log.page(int(place.wanted.partition("/")[2]))
+                lines, end = log.page(int(place.wanted.partition("/")[2]), 1)
                 delivered += place.read(
                     lines, wire.Page(count=0, position=end, last=end == log.position)
                 )
+                delivered += place.overtake() if slow else ()
     assert Counter(delivered) == Counter(written)
-    assert [each.seq for each in delivered if not isinstance(each, Gap)] == list(range(log.seq))
+    numbers = [each.seq for each in delivered if not isinstance(each, Gap)]
+    assert slow or numbers == list(range(log.seq))
 
 
 def test_a_full_disk_loses_neither_detections_nor_their_numbers(tmp_path):
