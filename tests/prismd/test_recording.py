@@ -1,6 +1,7 @@
 """Recordings, against the `mcap` library and under damage."""
 
 import json
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -8,32 +9,42 @@ import pytest
 import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 from mcap.reader import make_reader
 from mcap.writer import Writer as LibraryWriter
 from spectral.io import envi
 
+from prismd import wire
 from prismd.daemon.recording.bundle import Bundle
 from prismd.errors import InputError
+from prismd.formats import compression
 from prismd.formats.container import Attachment, Writer
+from prismd.formats.cube import open_cube
 from prismd.formats.describe import describe
 from prismd.formats.export import export
 from prismd.formats.recording import (
     HEADER_NAME,
+    VERSION,
     Header,
     Recording,
     Role,
     SourceHeader,
+    compressed,
     entry,
     read_messages,
 )
 from prismd.messages import Frame, Gap, Sensor
+from tests.support import blocks
 
-LINES = np.random.default_rng(0).integers(1, 4_000, (12, 9, 3)).astype(">u2")
+LINES = np.random.default_rng(0).integers(3_000, 3_003, (12, 29, 3)).astype(">u2")
 SENSOR = Sensor(wavelength_nm=(500.5, 600.0, 700.0), bad_bands=(1,), scale=1e4, saturation=4_095)
 
 
-def write(path, arrays=LINES, sensor=SENSOR, skip=(), version=1):
-    """Two frames to a chunk. Returns where each chunk starts, and where the last ends."""
+def write(path, arrays=LINES, sensor=SENSOR, skip=(), version=VERSION, packed=range(0, 99, 3)):
+    """Two frames to a chunk, with those in `packed` compressed.
+
+    Returns where each chunk starts, and where the last ends.
+    """
     header = Header(version=version, prismd="0", name="x", sources={"cam": SourceHeader({}, [])})
     writer = Writer(path, [Attachment(HEADER_NAME, msgspec.json.encode(header))], 0)
     frames = [
@@ -44,7 +55,8 @@ def write(path, arrays=LINES, sensor=SENSOR, skip=(), version=1):
     edges = [writer.size]
     with writer.file:
         for start in range(0, len(frames), 2):
-            writer.add_chunk([entry(Role.INPUT, f.seq, f) for f in frames[start : start + 2]])
+            raw = [entry(Role.INPUT, f.seq, f) for f in frames[start : start + 2]]
+            writer.add_chunk([compressed(e) if e.time_ns in packed else e for e in raw])
             edges.append(writer.size)
         writer.finish()
     return edges
@@ -54,6 +66,12 @@ def write(path, arrays=LINES, sensor=SENSOR, skip=(), version=1):
 def whole(tmp_path_factory):
     path = tmp_path_factory.mktemp("recording") / "whole.mcap"
     return path, write(path)
+
+
+def decode_as_documented(channel, message):
+    names = {}
+    exec(blocks("docs/recording.md", "python")[1].partition("\nwith open")[0], names)
+    return names["decode"](channel.message_encoding, message.data)
 
 
 def intact(path):
@@ -70,11 +88,12 @@ def test_the_mcap_library_reads_it_and_what_that_library_compresses_is_read(whol
         writer.start()
         (header,) = reader.iter_attachments()
         writer.add_attachment(0, 0, header.name, header.media_type, header.data)
-        channel = writer.register_channel("input/frame/cam", "prismd-array", 0)
-        for seq, (*_, message) in enumerate(reader.iter_messages("input/frame/cam")):
-            body, _, array = message.data.partition(b"\n")
-            assert (json.loads(body)["seq"], array) == (seq, LINES[seq].tobytes())
-            writer.add_message(channel, seq, message.data, seq)
+        encodings = "prismd-array", "prismd-array-zstd"
+        channels = {each: writer.register_channel("input/frame/cam", each, 0) for each in encodings}
+        for seq, (_, channel, message) in enumerate(reader.iter_messages("input/frame/cam")):
+            assert channel.message_encoding == encodings[seq % 3 == 0]
+            assert np.array_equal(decode_as_documented(channel, message), LINES[seq])
+            writer.add_message(channels[channel.message_encoding], seq, message.data, seq)
         writer.finish()
     assert intact(tmp_path / "small.mcap") == intact(whole[0]) == (list(range(12)), [])
 
@@ -107,8 +126,48 @@ def test_damage_costs_only_the_chunks_that_it_touches(whole, tmp_path, data, jun
         assert "damaged" in describe(tmp_path / "bad.mcap")
 
 
+@settings(max_examples=200)
+@given(
+    st.sampled_from(["u1", "i1", "<u2", ">i2", "<i4", ">f4", "<f8", "<u8"]).flatmap(
+        lambda dtype: arrays(dtype, array_shapes(min_dims=2, max_dims=3))
+    ),
+    st.sampled_from("CF"),
+)
+def test_any_frame_comes_back_bit_for_bit(data, order):
+    sensor = Sensor(layout="line" if data.ndim == 2 else "planes")
+    frame = Frame(source="", time_ns=0, seq=0, data=data.copy(order), sensor=sensor)
+    _, body, memory = wire.encode(frame)
+    layout = wire.ArrayLayout(**json.loads(body)["data"])
+    packed = compression.compress(memory, layout)
+    assert compression.decompress(packed, layout).tobytes() == bytes(memory)
+    channel = SimpleNamespace(message_encoding="prismd-array-zstd")
+    documented = decode_as_documented(channel, SimpleNamespace(data=body + b"\n" + packed))
+    assert (documented.dtype, documented.tobytes()) == (data.dtype, data.tobytes())
+
+
+@pytest.mark.parametrize("wrong", [(b"[29,", b"[99999999999,"), (b">u2", b"xx"), (b">u2", b"S3")])
+def test_a_compressed_frame_that_belies_its_layout_is_refused(tmp_path, wrong):
+    good = compressed(entry(Role.INPUT, 0, Frame(source="cam", time_ns=0, seq=0, data=LINES[0])))
+    writer = Writer(tmp_path / "a.mcap", [], 0)
+    with writer.file:
+        writer.add_chunk([good._replace(body=good.body.replace(*wrong))])
+    with pytest.raises(InputError, match=r"a\.mcap"):
+        describe(tmp_path / "a.mcap")
+
+
+def test_real_integer_cubes_take_less_than_half_the_room(data, tmp_path):
+    ratios = []
+    for header in data.glob("cubes/*/cube.hdr"):
+        if (cube := open_cube(header)).data[:1].dtype.kind != "f":
+            lines, path = cube.data[:], tmp_path / f"{len(ratios)}.mcap"
+            write(path, lines, cube.sensor, packed=range(len(lines)))
+            assert np.array_equal([each.data for each in read_messages(path)], lines)
+            ratios.append(lines.nbytes / path.stat().st_size)
+    assert np.mean(ratios) >= 2.3
+
+
 def test_what_is_no_recording_or_a_later_one_is_refused(tmp_path):
-    write(tmp_path / "later.mcap", version=3)
+    write(tmp_path / "later.mcap", version=VERSION + 1)
     (tmp_path / "empty.mcap").touch()
     (tmp_path / "text.mcap").write_text("hello" * 100)
     for name, cause in ("later", "upgrade"), ("empty", "not a prismd"), ("text", "not a prismd"):
@@ -126,7 +185,7 @@ def test_an_embedded_file_cannot_leave_its_folder(tmp_path, name):
 
 def test_the_folder_of_a_recording_is_described(tmp_path):
     write(tmp_path / "a.mcap")
-    assert "line frames of 9 × 3 uint16, 500.5 to 700 nm\n    frames: 12" in describe(tmp_path)
+    assert "line frames of 29 × 3 uint16, 500.5 to 700 nm\n    frames: 12" in describe(tmp_path)
 
 
 def test_exported_lines_keep_their_places(tmp_path):

@@ -7,6 +7,7 @@ import signal
 from contextlib import closing
 
 import pytest
+import zmq
 
 import prismd
 from prismd.daemon import instance
@@ -148,6 +149,21 @@ def test_a_slow_radio_catches_up_once_and_new_detections_go_first(tmp_path, endp
     assert sorted(heard) == [*range(41)] and heard.index(40) < 30
     assert link.sent < 2 * sum(each.stat().st_size for each in tmp_path.glob("*.jsonl"))
     assert "new detections come ahead of the backlog" in caplog.text
+
+
+def test_having_no_position_fix_is_a_problem_in_the_status_and_the_heartbeat(endpoint):
+    source = camera()
+    source["stages"].append({"kind": "georeference", "fov_deg": 20, "ground_m": 0})
+    with (
+        running({"cam": source}, publish={"endpoint": endpoint}) as daemon,
+        zmq.Context() as context,
+        context.socket(zmq.SUB) as station,
+    ):
+        (problem,) = until(daemon.problems)
+        station.subscribe("heartbeat/")
+        station.connect(endpoint)
+        assert json.loads(station.recv_multipart()[1])["problems"] == [problem]
+    assert "no position fix" in problem
 
 
 def test_a_log_that_cannot_be_written_at_the_stop_is_an_error(tmp_path):

@@ -33,6 +33,14 @@ def test_the_unit_is_valid_and_hardened(tmp_path, written):
     assert float(re.search(r"exposure level for \S+ ([\d.]+)", report)[1]) <= 2.5
 
 
+def test_a_control_character_in_a_path_cannot_begin_another_line(tmp_path):
+    config = tmp_path / "a\rUser=root\t.toml"
+    config.write_text('record.folder = "b"\nsources.cam.driver.kind = "test-camera"')
+    (unit := tmp_path / "prismd.service").write_text(command("unit", config, "--user", "daemon"))
+    assert r"a\x0dUser=root\x09.toml" in unit.read_text()
+    assert "prismd.service" not in analyze("verify", "--recursive-errors=no", unit).stderr
+
+
 def test_the_sandbox_leaves_what_numba_serial_ports_and_zmq_need():
     unit = Path(__file__).parents[3] / "configs/prismd.service"
     report = json.loads(analyze("security", "--offline=true", "--json=short", unit).stdout)
