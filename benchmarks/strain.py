@@ -1,4 +1,4 @@
-"""Recording, overload and a full disk: `python -m benchmarks.strain [NAME]...`.
+"""Recording, overload, a full disk and a slow radio: `python -m benchmarks.strain [NAME]...`.
 
 A recording takes up to 7 GB. The full disk is a small tmpfs, which needs root.
 """
@@ -9,13 +9,17 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import numpy as np
 from spectral.io import envi
 
 from benchmarks.rig import PRISMD, ROOT, SPECTRAL, bench, memory_mb, verdict
+from prismd.daemon.stream.detection_log import DetectionLog
+from prismd.daemon.stream.publisher import Publisher
 from prismd.formats.recording import read_messages
-from prismd.messages import Frame
+from prismd.messages import Detection, Frame
+from tests.radio import radio
 
 
 def recording(rig):
@@ -118,8 +122,41 @@ def full_disk(rig):
     print(f"  {frames} lines recorded; a late subscriber got {len(heard)} ({verdict(met)})")
 
 
+def slow_radio(rig):
+    """`listen --since 0` fetches 64 kB at 1,000 bytes/s, while a new detection comes every 10 s."""
+    fields = {"source": "cam", "label": "green-plastic", "score": 1 / 3, "x": 1.5, "y": 2.5}
+    with (
+        closing(Publisher(rig.endpoint, None)) as out,
+        closing(DetectionLog(rig.folder)) as log,
+        radio(rig.endpoint, 1_000) as link,
+    ):
+
+        def detect():
+            out.write(Detection(seq=log.seq, time_ns=time.time_ns(), box=(1, 2, 3, 4), **fields))
+
+        out.start(log, list)
+        while log.position < 64_000:
+            detect()
+        backlog, heard, delays, start = log.seq, [], [], time.monotonic()
+        command = [*PRISMD, "listen", link.endpoint, "--since", "0"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as listen:
+            while len(heard) < log.seq:
+                heard.append((each := json.loads(listen.stdout.readline()))["seq"])
+                if each["seq"] >= backlog:
+                    delays.append((time.time_ns() - each["time_ns"]) / 1e9)
+                if (seconds := time.monotonic() - start) > 10 * (log.seq - backlog + 1):
+                    detect()
+            listen.terminate()
+        out.fall_silent()
+    print(
+        f"A backlog of 64 kB at 1,000 bytes/s: {seconds:.0f} s and {link.sent / 1e3:.0f} kB; "
+        f"{len(delays)} new detections waited at most {max(delays):.1f} s "
+        f"({verdict(sorted(heard) == [*range(log.seq)] and max(delays) < 5)})"
+    )
+
+
 if __name__ == "__main__":
-    for job in recording, camera, compression, overload, full_disk:
+    for job in recording, camera, compression, overload, full_disk, slow_radio:
         if job.__name__ in (sys.argv[1:] or [job.__name__]):
             with bench() as own:
                 job(own)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from prismd import wire
 from prismd.daemon import instance
 from prismd.daemon.control import requests
 from prismd.errors import explain
@@ -29,7 +30,7 @@ class Commands(msgspec.Struct):
 class SavedCommands:
     def __init__(self, folder: Path, configured: object) -> None:
         self._path = folder / instance.COMMANDS
-        self.commands = Commands(hashlib.sha256(msgspec.json.encode(configured)).hexdigest())
+        self.commands = Commands(hashlib.sha256(wire.json(configured)).hexdigest())
         with suppress(OSError, ValueError):
             kept = msgspec.msgpack.decode(self._path.read_bytes(), type=Commands)
             if kept.config == self.commands.config:

@@ -14,6 +14,7 @@ from prismd.formats import envi
 from prismd.formats.writing import write_atomically
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import validated, with_leaves
+from prismd.text import printable
 
 FILE = "$file"
 MAX_FILE_BYTES = 2_000_000_000
@@ -62,13 +63,13 @@ def refer(path: Path, files: dict[str, bytes]) -> dict[str, str]:
     paths = path, *envi.companions(path)
     if sum(each.stat().st_size for each in paths) > MAX_FILE_BYTES:
         raise InputError(f"{path}: a stage's file may have {MAX_FILE_BYTES / 1e9:g} GB at most")
-    group = {each.name: each.read_bytes() for each in paths}
+    group = {printable(each.name): each.read_bytes() for each in paths}
     digest = hashlib.sha256()
     for each in sorted(group):
         digest.update(group[each])
     folder = f"files/{digest.hexdigest()[:16]}"
     files |= {f"{folder}/{each}": data for each, data in group.items()}
-    return {FILE: f"{folder}/{path.name}"}
+    return {FILE: f"{folder}/{printable(path.name)}"}
 
 
 def readable(value: Any) -> Any:

@@ -14,8 +14,7 @@ from pathlib import Path
 from threading import Condition, Thread
 from typing import Any
 
-import msgspec
-
+from prismd import wire
 from prismd.daemon.config import RecordSettings
 from prismd.daemon.recording.compressor import FrameCompressor
 from prismd.errors import InputError, explain
@@ -252,7 +251,7 @@ class RecordingSession:
         )
         if self._in_parts:
             self.path = self.folder / f"{self._name}-{self._part:04d}.mcap"
-        attachments = {HEADER_NAME: msgspec.json.encode(header), **files}
+        attachments = {HEADER_NAME: wire.json(header), **files}
         self._writer = Writer(
             self.path, [*map(Attachment._make, attachments.items())], time.time_ns()
         )

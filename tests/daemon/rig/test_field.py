@@ -63,7 +63,8 @@ def test_a_killed_daemon_keeps_its_place_even_with_one_folder_for_all(tmp_path, 
     """)
     write(tmp_path / "raw_0", [100, 200], stated=0)
     with spawned(config):
-        until(lambda: any(instance.state_root().glob("*/bookmarks.json")))
+        saved = until(lambda: next(instance.state_root().glob("*/bookmarks.json"), None))
+        until(lambda: json.loads(saved.read_text())["cam"]["frames_since"] == 2)
     write(tmp_path / "raw_0", [300])
     with spawned(config) as daemon:
         until(lambda: len(logged()) > 2)
