@@ -104,7 +104,7 @@ class _Follower:
         """Choose the next file, and report those that have gone or can't be read."""
         if (start := time.monotonic()) < self._next_look:
             return
-        known = set(self._files)
+        known = [(file, file.closed) for file in self._files]
         problems = take_stock(self._files, self._settings.folder, self._settings.pattern)
         others = [file for file in self._files if file is not self._open]
         gaps = [
@@ -117,7 +117,7 @@ class _Follower:
         gaps += [self._out.gap(v, 0) for k, v in problems.items() if k not in self._problems]
         self._problems = problems
         yield from gaps
-        if gaps or known != set(self._files):
+        if gaps or known != [(file, file.closed) for file in self._files]:
             yield self._bookmark()
         notes += problems.values()
         problem = {"problem": notes[-1]} if notes else {}

@@ -211,7 +211,8 @@ def _messages(
                 elif topic == request.topic:
                     if page := request.take(body):
                         yield from place.read(*page)
-                        yield from place.overtake() if request.slow else ()
+                        if request.slow_pages > 1:  # one may be this machine's own pause
+                            yield from place.overtake()
                 elif not topic.startswith(wire.AGAIN):
                     yield from place.hear(body)
             except (ValueError, RecursionError) as error:
@@ -225,7 +226,7 @@ class _PageRequest:
     """
 
     def __init__(self, socket: bus.Socket) -> None:
-        self.topic, self.slow = b"", False
+        self.topic, self.slow_pages = b"", 0
         self._socket, self._token = socket, ""
         self._wanted: str | None = None
         self._bodies: list[bytes] = []
@@ -262,7 +263,8 @@ class _PageRequest:
             self._bodies.append(body)
             return None
         size, seconds = sum(map(len, self._bodies)), max(now - self._begun, 1e-6)
-        self._token, self.slow = "", seconds > max(0.5, size / SLOW_BYTES_PER_S)
+        slow = seconds > max(0.5, size / SLOW_BYTES_PER_S)
+        self._token, self.slow_pages = "", self.slow_pages + 1 if slow else 0
         if self._bytes:
             most = min(2 * self._bytes, MAX_PAGE_BYTES)
             self._bytes = max(min(round(size / seconds), most), MIN_PAGE_BYTES)

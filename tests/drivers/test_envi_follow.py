@@ -317,7 +317,7 @@ def test_the_next_flight_in_the_same_folder_has_its_own_clock(follower, tmp_path
     assert second.time_ns - first.time_ns == pytest.approx(2 * 3_600e9)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 924])
 def test_whatever_befalls_the_files_each_line_is_sent_once_or_lies_in_a_gap(
     follower, tmp_path, seed
 ):

@@ -23,7 +23,8 @@ def test_its_recording_has_every_frame_and_detection_and_replays():
     assert (len(frames), hashlib.sha256(b"".join(frames)).hexdigest()) == (120, FRAMES_SHA256)
     items = (each for each in Recording(path).items() if isinstance(each, Recorded))
     results = [each.message for each in items if each.role is Role.OUTPUT]
-    assert [wire.to_json(each) for each in results if isinstance(each, Detection | Gap)] == LOGGED
+    logged = [wire.decode([b"", line]) for line in LOGGED]
+    assert [each for each in results if isinstance(each, Detection | Gap)] == logged
     assert command("info", path).endswith("intact\n")
     assert '"detection"' in command("replay", path, "--speed", "max")
 

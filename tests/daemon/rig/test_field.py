@@ -147,7 +147,7 @@ def test_a_slow_radio_catches_up_once_and_new_detections_go_first(tmp_path, endp
             heard = seqs(detections, 1)
             sender.detect(1)
             heard += seqs(detections, 40)
-    assert sorted(heard) == [*range(41)] and heard.index(40) < 30
+    assert sorted(heard) == [*range(41)] and heard.index(40) < 35
     assert link.sent < 2 * sum(each.stat().st_size for each in tmp_path.glob("*.jsonl"))
     assert "new detections come ahead of the backlog" in caplog.text
 
