@@ -171,7 +171,7 @@ class _Follower:
     ) -> Iterator[Message]:
         """Send its new lines, until it ends or comes to hold something else."""
         optics, seqs = optics_of(header.fields, file.path), dict[int, int]()
-        own, grew = _usable_header(file), time.monotonic()
+        own, grew, found_size = _usable_header(file), time.monotonic(), file.size
         while self._link.wait(0):
             start, size = header.offset + file.lines * header.line_bytes, file.size
             whole = size >= start + header.line_bytes
@@ -187,6 +187,8 @@ class _Follower:
                 file.lines += 1
                 yield self._out.frame(header.view(line, 1)[0], header.sensor, optics, self._time_ns)
                 yield from self._look_around()
+                if start + 2 * header.line_bytes > size == found_size:
+                    self._next_look = 0  # in a backlog, the next file need not wait
             elif file.size == size and time.monotonic() >= self._next_look:
                 yield from self._look_around()
                 version, own = _version(file), own if file.gone else _usable_header(file)
