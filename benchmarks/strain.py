@@ -1,6 +1,6 @@
-"""Fast recording, overload and a full disk: `python -m benchmarks.strain [NAME]...`.
+"""Recording, overload, a full disk and a slow radio: `python -m benchmarks.strain [NAME]...`.
 
-The recording takes 7 GB. The full disk is a small tmpfs, which needs root.
+A recording takes up to 7 GB. The full disk is a small tmpfs, which needs root.
 """
 
 import json
@@ -9,24 +9,65 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 
-from benchmarks.rig import PRISMD, bench, memory_mb, verdict
+import numpy as np
+from spectral.io import envi
+
+from benchmarks.rig import PRISMD, ROOT, SPECTRAL, bench, memory_mb, verdict
+from prismd.daemon.stream.detection_log import DetectionLog
+from prismd.daemon.stream.publisher import Publisher
 from prismd.formats.recording import read_messages
-from prismd.messages import Frame
+from prismd.messages import Detection, Frame
+from tests.radio import radio
 
 
 def recording(rig):
-    with rig.daemon('kind = "looped", rate_hz = 700', tables='record.folder = "flights"'):
+    record(rig, "640 × 272 lines, while detecting,", 700, 30, "", SPECTRAL)
+
+
+def camera(rig):
+    """Its frames are noise, so any time spent on compressing them is lost."""
+    record(rig, "2448 × 2048 images", 75, 15, ", images = true", "")
+
+
+def record(rig, what, rate_hz, seconds, keys, stages):
+    driver = f'kind = "looped", rate_hz = {rate_hz}{keys}'
+    with rig.daemon(driver, stages, tables='record.folder = "flights"'):
         rig.source()
-        time.sleep(30)
+        time.sleep(seconds)
         source, status = rig.source(), rig.status()["recording"]
-    seqs = [each.seq for each in read_messages(rig.folder / "flights") if isinstance(each, Frame)]
-    met = seqs == list(range(len(seqs))) and len(seqs) >= source["frames_in"] >= 0.99 * 21_000
+    frames = (each for each in read_messages(rig.folder / "flights") if isinstance(each, Frame))
+    seqs, sizes = zip(*((each.seq, each.data.nbytes) for each in frames), strict=True)
+    stored = sum(part.stat().st_size for part in rig.folder.glob("flights/*"))
+    dropped = source["frames_lost"]["dropped"]
+    whole = seqs == tuple(range(len(seqs))) and not dropped
+    met = whole and len(seqs) >= source["frames_in"] >= 0.99 * rate_hz * seconds
     print(
-        f"Recording 700 lines/s for 30 s: {len(seqs):,} lines, {status['bytes'] / 30e6:.0f} MB/s, "
-        f"{status['frames_lost']} unrecorded, {source['frames_lost']['dropped']} unexamined "
-        f"({verdict(met)})"
+        f"Recording {what} at {rate_hz}/s for {seconds} s: {len(seqs):,} frames, "
+        f"{stored / 1e9:.1f} GB, {sum(sizes) / stored:.2f} times smaller, "
+        f"{status['frames_lost']} unrecorded, {dropped} unexamined ({verdict(met)})"
     )
+
+
+def compression(rig):
+    """The whole recording of each real integer cube, against the cube's own bytes."""
+    ratios = []
+    for header in sorted(ROOT.parent.glob("shared/data/cubes/*/cube.hdr")):
+        cube, path = envi.open(header).open_memmap(), rig.folder / f"{len(ratios)}.mcap"
+        if cube.dtype.kind == "f":
+            continue
+        live, again = (
+            subprocess.run([*PRISMD, "replay", *words, "--speed", "max"], capture_output=True)
+            for words in ([header, "--record", path], [path])
+        )
+        lines = [each.data for each in read_messages(path) if isinstance(each, Frame)]
+        assert np.array_equal(lines, cube) and (again.returncode, again.stdout) == (0, live.stdout)
+        ratios.append(cube.nbytes / path.stat().st_size)
+        print(f"  {header.parent.name}: {ratios[-1]:.2f}")
+    if ratios:
+        mean = np.mean(ratios)
+        print(f"Real cubes are {mean:.2f} times smaller on average ({verdict(mean >= 2.3)})")
 
 
 def overload(rig):
@@ -81,8 +122,41 @@ def full_disk(rig):
     print(f"  {frames} lines recorded; a late subscriber got {len(heard)} ({verdict(met)})")
 
 
+def slow_radio(rig):
+    """`listen --since 0` fetches 64 kB at 1,000 bytes/s, while a new detection comes every 10 s."""
+    fields = {"source": "cam", "label": "green-plastic", "score": 1 / 3, "x": 1.5, "y": 2.5}
+    with (
+        closing(Publisher(rig.endpoint, None)) as out,
+        closing(DetectionLog(rig.folder)) as log,
+        radio(rig.endpoint, 1_000) as link,
+    ):
+
+        def detect():
+            out.write(Detection(seq=log.seq, time_ns=time.time_ns(), box=(1, 2, 3, 4), **fields))
+
+        out.start(log, list)
+        while log.position < 64_000:
+            detect()
+        backlog, heard, delays, start = log.seq, [], [], time.monotonic()
+        command = [*PRISMD, "listen", link.endpoint, "--since", "0"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as listen:
+            while len(heard) < log.seq:
+                heard.append((each := json.loads(listen.stdout.readline()))["seq"])
+                if each["seq"] >= backlog:
+                    delays.append((time.time_ns() - each["time_ns"]) / 1e9)
+                if (seconds := time.monotonic() - start) > 10 * (log.seq - backlog + 1):
+                    detect()
+            listen.terminate()
+        out.fall_silent()
+    print(
+        f"A backlog of 64 kB at 1,000 bytes/s: {seconds:.0f} s and {link.sent / 1e3:.0f} kB; "
+        f"{len(delays)} new detections waited at most {max(delays):.1f} s "
+        f"({verdict(sorted(heard) == [*range(log.seq)] and max(delays) < 5)})"
+    )
+
+
 if __name__ == "__main__":
-    for job in recording, overload, full_disk:
+    for job in recording, camera, compression, overload, full_disk, slow_radio:
         if job.__name__ in (sys.argv[1:] or [job.__name__]):
             with bench() as own:
                 job(own)
