@@ -62,7 +62,7 @@ def _default(field: FieldInfo) -> str:
     value = field.get_default(call_default_factory=True)
     if value is None or isinstance(value, Settings):
         return ""
-    return f"`{json.dumps(to_jsonable_python(value), ensure_ascii=False)}`"
+    return f"`{json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)}`"
 
 
 def _meaning(field: FieldInfo) -> str:

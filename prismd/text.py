@@ -1,5 +1,8 @@
 """Text from outside: small files of it, and file names in any encoding."""
 
+import atexit
+import shutil
+import tempfile
 from pathlib import Path
 
 from prismd.errors import InputError
@@ -22,3 +25,16 @@ def read_text(path: Path, most_mb: int) -> str:
 def printable(text: str) -> str:
     """Fit to be saved: each byte of a file's name that is not UTF-8 is read as Latin-1."""
     return text.translate(_AS_LATIN_1)
+
+
+def utf8_path(path: Path) -> Path:
+    """The same file for GDAL, which takes only UTF-8: through a link, if need be."""
+    if printable(str(path := path.absolute())) == str(path):
+        return path
+    folder = Path(tempfile.mkdtemp(prefix="prismd-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    (folder / "parent").symlink_to(path.parent)
+    if printable(path.name) == path.name:
+        return folder / "parent" / path.name
+    (link := folder / f"_{printable(path.name)}").symlink_to(path)
+    return link

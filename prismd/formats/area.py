@@ -10,6 +10,7 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats.grid import WGS84, reprojection
 from prismd.formats.signatures import format_of, wrong_format
+from prismd.text import read_text, utf8_path
 
 MAX_BYTES = 64 << 20
 
@@ -47,7 +48,7 @@ def _geojson(path: Path) -> Iterator[tuple[Any, str]]:
     """Not through GDAL, which would fetch a `crs` that is a link."""
     import shapely
 
-    given = json.loads(path.read_text(encoding="utf-8-sig"))
+    given = json.loads(read_text(path, MAX_BYTES >> 20))
     shapes, crs = shapely.from_geojson(json.dumps(given)), given.get("crs")
     yield shapes, crs["properties"].get("name") if crs else WGS84
 
@@ -56,7 +57,7 @@ def _layers(path: Path) -> Iterator[tuple[Any, str]]:
     import pyogrio  # type: ignore[import-untyped]
     import shapely
 
-    for name, geometry in pyogrio.list_layers(path.absolute()):
+    for name, geometry in pyogrio.list_layers(path := utf8_path(path)):
         if geometry:
-            about, _, shapes, _ = pyogrio.raw.read(path.absolute(), name, columns=[], force_2d=True)
+            about, _, shapes, _ = pyogrio.raw.read(path, name, columns=[], force_2d=True)
             yield shapely.from_wkb(shapes), about["crs"]

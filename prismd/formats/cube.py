@@ -17,6 +17,7 @@ from prismd.formats.signatures import ARRAY_FORMATS, format_of
 from prismd.formats.unstated import USUAL_FILL, find_ceiling, find_fill
 from prismd.formats.validity import valid_values
 from prismd.messages import Array, Frame, Gap, Optics, Sensor
+from prismd.text import printable
 
 
 class Lines(Protocol):
@@ -55,6 +56,9 @@ class Cube:
     """Those of its ENVI header, or what another format says in their place."""
     time_ns: int = 0
     why_missing: str = "the data file is shorter than its header says"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", printable(self.name))
 
     @property
     def optics(self) -> Optics:

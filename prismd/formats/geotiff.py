@@ -18,6 +18,7 @@ from prismd.formats import envi
 from prismd.formats.grid import Grid, grid_of
 from prismd.formats.stretches import MAX_STRETCH_BYTES, STRETCH_BYTES, Stretches
 from prismd.messages import Array
+from prismd.text import utf8_path
 
 GDAL_CACHE_BYTES = 32 << 20
 """GDAL's own choice is a twentieth of all memory."""
@@ -29,7 +30,7 @@ NAMED = re.compile(r"(?i)(?<!\d)(\d+(?:\.\d+)?) *(?:nm|nano|micro|[uµ]m)|^(\d+(
 
 def open_raster(path: Path, *how: Any, page: int = 0, driver: str = "GTiff", **profile: Any) -> Any:
     """A local file of one format. Others can name further files and servers, and are refused."""
-    name = f"GTIFF_DIR:{page}:{path.absolute()}" if page else path.absolute()
+    name = f"GTIFF_DIR:{page}:{utf8_path(path)}" if page else utf8_path(path)
     try:
         with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
             return rasterio.open(name, *how, driver=driver, **profile)

@@ -1,7 +1,6 @@
 """Places for a GIS, a spreadsheet and a handheld GPS. Each row is a dict of plain values."""
 
 import csv
-import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,13 +8,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 import msgspec
-import numpy as np
-
-from prismd.errors import InputError
-from prismd.text import read_text
 
 Row = dict[str, Any]
-MAX_AREA_MB = 32
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -61,19 +55,3 @@ def write_gpx(path: Path, waypoints: Iterable[Row]) -> None:
             ElementTree.SubElement(waypoint, key).text = _NOT_XML.sub(" ", row[key])
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(path, "UTF-8", xml_declaration=True)
-
-
-def read_area(path: Path) -> Any:
-    """The polygons of a GeoJSON file, as one shape."""
-    import shapely
-
-    text = read_text(path, MAX_AREA_MB)
-    try:
-        given = json.loads(text)
-        parts = shapely.get_parts(shapely.get_parts(shapely.from_geojson(json.dumps(given))))
-        area = shapely.union_all(shapely.make_valid([part for part in parts if part.area > 0]))
-    except (ValueError, TypeError, RecursionError, shapely.errors.ShapelyError) as error:
-        raise InputError(f"{path}: this is not GeoJSON: {error}") from None
-    if area.is_empty or (np.abs(area.bounds) > [180, 90, 180, 90]).any():
-        raise InputError(f"{path}: the area must be polygons in WGS 84 longitude and latitude")
-    return area

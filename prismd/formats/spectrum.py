@@ -11,6 +11,7 @@ from prismd.errors import InputError
 from prismd.formats.spectrometers import Measured, read_measured
 from prismd.formats.wavelengths import nanometres_per_unit
 from prismd.messages import Array
+from prismd.text import printable
 
 MAX_JOINS = 4
 MAX_REFLECTANCE = 1.5
@@ -25,6 +26,9 @@ class Spectrum:
     """Ascending; None where there is simply one value for each band."""
     assumed_percent: bool = False
     """The file named no unit and its values were divided by 100. A cube may show otherwise."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", printable(self.name))
 
     def as_csv(self) -> str:
         axis = np.arange(len(self.value)) if self.wavelength_nm is None else self.wavelength_nm

@@ -11,6 +11,7 @@ from pathlib import Path
 from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.cube import is_tiff, stored_cube
+from prismd.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,9 @@ class File:
     path: Path
     folder: Path
     """Where its own results go."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", printable(self.name))
 
 
 def list_files(

@@ -47,3 +47,16 @@ def test_detect_works_in_an_ascii_locale(tmp_path):
     locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     prismd("detect", header, "--target", target, "--out", out, env=locale)
     assert json.loads((out / "detections.jsonl").read_bytes().splitlines()[0])["label"] == "café"
+
+
+def test_detect_takes_latin_1_names_for_cubes_targets_and_results(tmp_path):
+    (folder := tmp_path / (name := os.fsdecode(b"caf\xe9"))).mkdir()
+    header, target = save_flight(folder, Flight(SimFlight(samples=100, bands=40)), 200)
+    with header.open("a") as file:
+        file.write("map info = {UTM, 1, 1, 500000, 5000000, 1, 1, 32, North, WGS-84}\n")
+    header, _, target = (
+        each.rename(each.with_stem(name)) for each in (header, header.with_suffix(".img"), target)
+    )
+    prismd("detect", header, "--target", target, "--out", folder / "out")
+    found = json.loads((folder / "out/detections.jsonl").read_bytes().splitlines()[0])
+    assert (found["source"], found["label"], "lon" in found) == ("café", "café", True)
