@@ -9,6 +9,7 @@ import numpy as np
 from numba.extending import get_cython_function_address
 
 from prismd.messages import Array
+from prismd.pipeline.spectral.light import Light
 from prismd.pipeline.spectral.pixels import LAG, Basis, PixelBlock
 
 ROUNDING = 1e-7
@@ -88,6 +89,8 @@ class BackgroundStats:
         self.basis, self.sums, self._local = basis, basis.empty_sums(), local
         self._samples, self._run, self._kept = samples, min(samples, RUN_PIXELS), 0
         self.sample = PixelBlock(basis, RUNS * self._run)
+        self.light: Light | None = None
+        """On the sample, once it is estimated. It lapses when half of that has been replaced."""
 
     def add(self, block: PixelBlock, sums: Array, exact: bool = False) -> None:
         """Add to these sums, or a part of them. This spoils the block."""
@@ -109,6 +112,7 @@ class BackgroundStats:
         for run in runs:
             at, self._kept = self._kept % RUNS * self._run, self._kept + 1
             self.sample.data[:, at : at + self._run] = run
+            self.light = self.light if self._kept % (RUNS // 2) else None
             self.sample.resize(min(self._kept, RUNS) * self._run)
 
     def background(self) -> Background:

@@ -25,7 +25,7 @@ LEAST_TRIALS, MOST_TRIALS, PIXELS_PER_TRIAL = 2_100, 8_400, 300
 BATCH_PIXELS = 30_000
 SHADE = 0.6
 """Ground darker than this share of the upper quartile is taken to be shaded."""
-WRONG_LEVEL, WRONG_SHAPE = 0.3, 0.1
+WRONG_LEVEL, WRONG_SHAPE = 0.3, 0.15
 """The deviations of a wrong spectrum's logarithm: in brightness, and in a smooth bend."""
 MAX_CURVES = 8
 

@@ -89,7 +89,7 @@ NET_MF, NET_LOADED, CLUTTER, CONFIDENCE, DOUBT, FUSED, MF_ALONE = range(WORK)
 class Match:
     def __init__(self, scene: SpectralScene, ground: BackgroundStats) -> None:
         basis, sought = ground.basis, len(scene.targets)
-        self.light = _light(scene, ground.sample)
+        self.light = _light(scene, ground)
         variants, light_errors = _variants(scene, self.light)
         targets, rejects = (np.concatenate(each) for each in np.split(variants, [sought], 1))
         errors = np.concatenate(light_errors[:, :sought])
@@ -125,15 +125,12 @@ class Match:
         """Outputs are in deviations of the ground, whatever the filters."""
 
 
-def _light(scene: SpectralScene, sample: PixelBlock) -> Light | None:
+def _light(scene: SpectralScene, ground: BackgroundStats) -> Light | None:
     """On the ground that was seen last."""
-    valid = sample.valid.nonzero()[0]
-    if not scene.light or not len(valid):
-        return scene.light
-    return (
-        scene.light_on(spectra(sample.take(valid[:: len(valid) // LIGHT_PIXELS + 1])))
-        or scene.light
-    )
+    if scene.light and not ground.light and len(valid := ground.sample.valid.nonzero()[0]):
+        some = ground.sample.take(valid[:: len(valid) // LIGHT_PIXELS + 1])
+        ground.light = scene.light_on(spectra(some))
+    return scene.light and (ground.light or scene.light)
 
 
 def _variants(scene: SpectralScene, light: Light | None) -> tuple[Array, Array]:
