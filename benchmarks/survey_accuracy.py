@@ -25,7 +25,7 @@ def pixels_apart(objects, rows):
 
 
 def fly(folder, settings):
-    """The objects that a recorded line saw."""
+    """The longitude, latitude and area of the objects that a recorded line saw."""
     objects = write_survey(folder, settings).objects
     python(
         "-m",
@@ -37,7 +37,7 @@ def fly(folder, settings):
         "--out",
         folder / "out",
     )
-    return objects[objects[:, 2] > 0]
+    return np.c_[objects[:, :2], np.resize(settings.sizes_px, len(objects))][objects[:, 2] > 0]
 
 
 def chance(folder):
@@ -53,7 +53,7 @@ def chance(folder):
         quarters = ", ".join(f"{estimate[g].mean():.0%}/{found[g].mean():.0%}" for g in groups)
         print(
             f"{column}, of {len(objects)} faint objects: estimated {estimate.mean():.1%}, really "
-            f"{found.mean():.1%} (goal within 10 points); by quarter of fill {quarters}"
+            f"{found.mean():.1%} (goal within 10 points); by quarter of area {quarters}"
         )
 
 

@@ -54,6 +54,7 @@ def write_report(survey: Survey, path: Path) -> None:
         unplaced=sum(each.best.lon is None for each in survey.candidates),
         areas=dict(areas),
         cautions=cautions,
+        estimated=any(each.light.startswith("estimated") for each in survey.files.values()),
         views=maps + [_strip(*each, pictured) for each in strips],
         fills=FILLS,
         curves=[_curve(each) for each in survey.curves],
