@@ -8,21 +8,22 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats.cube import Cube
 from prismd.formats.line_times import utc_line_times
-from prismd.formats.table import read_table
+from prismd.formats.table import parse_table, read_text
 from prismd.messages import Array, Sensor
 
+HEADER = re.compile(r'(?m)^(?![" ]*\d)(?:"[^"\n]*"|[^\d\n]*?)([\t;|, ]+"?\d[\d\t;|, ."E+nm]*)$')
+"""A name for the times, and then wavelengths. With 0 for that name, it is a row of numbers."""
 MAX_PAUSE_S = 10.0
 """The light is not known farther than this from a reading."""
 
 
 class Downwelling:
     def __init__(self, path: Path, reference_s: float | None) -> None:
-        table = read_table(path)
-        rows = table.rows
-        if len(rows) > 1 and not rows[0, 0] > 1e9:  # the wavelengths, under a number or a blank
+        text = HEADER.sub(lambda m: "0" + m[1].replace("nm", ""), read_text(path), 1)
+        rows, self._nm = parse_table(path, text).rows, np.zeros(0)
+        rows = rows[:, np.isfinite(rows).any(0)]
+        if rows[0, 0] == 0:
             self._nm, rows = rows[0, 1:], rows[1:]
-        else:
-            self._nm = np.array(re.findall(r"\d+\.?\d*", " ".join(table.names[1:])), float)
         rows = rows[(rows > 0).all(1)]
         columns = rows.shape[1] - 1
         if not (len(rows) and columns and rows[0, 0] > 1e9 and columns in (1, len(self._nm))):

@@ -90,7 +90,10 @@ def read_text(path: Path, most_rows: int = MAX_ROWS) -> str:
 
 def read_table(path: Path, separators: str = "\t;| ,", most_rows: int = MAX_ROWS) -> Table:
     """The block of rows of numbers. Text may stand above, below and beside it."""
-    text = read_text(path, most_rows)
+    return parse_table(path, read_text(path, most_rows), separators)
+
+
+def parse_table(path: Path, text: str, separators: str = "\t;| ,") -> Table:
     text = re.sub(r"[\u00a0\u202f](?<=\d.)(?=\d{3})", "", text)  # as in 1 025
     lines = unicodedata.normalize("NFKC", text).replace("−", "-").splitlines()
     try:

@@ -192,6 +192,8 @@ def curves(
     for index, name in enumerate(names):
         right, bent = (target == index) & ~wrong, (target == index) & wrong
         if np.bincount(fill, bent, len(FILLS)).all():
-            columns = shares(right, detected), shares(right, listed), shares(bent, detected)
+            exact = shares(right, detected)
+            # Small objects gain more from being brighter than they lose, but none is counted on.
+            columns = exact, shares(right, listed), [*map(min, exact, shares(bent, detected))]
             found.append(ChanceCurve(name, *columns, int(right.sum()) // len(FILLS)))
     return found
