@@ -26,7 +26,7 @@ class Downwelling:
             self._nm, rows = rows[0, 1:], rows[1:]
         rows = rows[(rows > 0).all(1)]
         columns = rows.shape[1] - 1
-        if not (len(rows) and columns and rows[0, 0] > 1e9 and columns in (1, len(self._nm))):
+        if not (len(rows) and columns and rows[0, 0] > 1e9 and columns in (1, sum(self._nm > 0))):
             raise InputError(
                 f"{path}: a downwelling log has UTC seconds since 1970, then one column of "
                 "irradiance, or several under their wavelengths in nm"
