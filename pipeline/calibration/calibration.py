@@ -56,7 +56,7 @@ class Calibration:
         def read(lines: slice) -> Array:
             values = correction.apply(cube.data[lines], optics)
             if self.downwelling:
-                values *= self.downwelling.factors(time_s[: cube.data.shape[0]][lines], cube.sensor)
+                values *= self.downwelling.factors(time_s[lines], cube.sensor)
             return values
 
         return changed(cube, data=LazyLines(cube.data.shape, read), sensor=correction.sensor)

@@ -50,7 +50,7 @@ class Downwelling:
         """Checked, so that a log of another flight is refused before any line is read."""
         time_s = utc_line_times(cube)
         self._rows(time_s)
-        return time_s
+        return time_s[: cube.data.shape[0]]
 
     def _at(self, time_s: Array) -> Array:
         rows = self._rows(time_s)
@@ -59,9 +59,8 @@ class Downwelling:
 
     def _rows(self, time_s: Array) -> Array:
         rows = np.interp(time_s, self._time_s, np.arange(len(self._time_s)))
-        if (
-            pause := abs(self._time_s[rows.round().astype(int)] - time_s).max(initial=0)
-        ) > MAX_PAUSE_S:
+        pause = abs(self._time_s[rows.round().astype(int)] - time_s).max(initial=0)
+        if pause > MAX_PAUSE_S:
             raise InputError(
                 f"{self._path}: its nearest reading is {pause:,.0f} s from a line or the "
                 "reference; is it this flight's log, and in UTC?"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from prismd.formats.spectrum import MAX_REFLECTANCE
 from prismd.messages import Array, Sensor
 
 VEGETATION = {
@@ -32,7 +33,7 @@ ABSORPTION = (688, 5), (722, 10), (761, 5), (820, 12), (940, 30), (1130, 30), (2
 OPAQUE = (1320, 1500), (1770, 1990)
 CALIBRATED, SHADED, UNCALIBRATED = "calibrated", "shaded", "uncalibrated"
 LOG_ODDS = {CALIBRATED: 0, SHADED: -1, UNCALIBRATED: -3}
-MAX_REFLECTANCE = 3.0
+MAX_MEAN_REFLECTANCE = 2 * MAX_REFLECTANCE
 """A scene with a higher mean is in other units."""
 GREENEST = 0.2
 BAND_ERROR = 0.004
@@ -87,7 +88,9 @@ def estimate_light(stored: Array, nm: Array, sensor: Sensor) -> Light | None:
     bins, models = _models(tuple(nm.tolist()))
     if not models or not len(stored) or not (mean := _greenest(stored, nm)).max() > 0:
         return None
-    raw = sensor.units in ("counts", "radiance") or mean.mean() > MAX_REFLECTANCE * sensor.scale
+    raw = (
+        sensor.units in ("counts", "radiance") or mean.mean() > MAX_MEAN_REFLECTANCE * sensor.scale
+    )
     floor = 0.8 * max(float(np.sort(stored.min(1))[len(stored) // 100]), 0)
     best = -np.inf
     kinds = [UNCALIBRATED] if raw else [*LOG_ODDS][: 2 if sensor.units == "reflectance" else 3]

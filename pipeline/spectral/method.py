@@ -70,8 +70,10 @@ class SpectralScene:
         return scene
 
     def with_targets(self, targets: Targets, options: SpectralOptions) -> "SpectralScene":
-        pixels, valid = self.pixels(self.sample)
-        light = self.light_on(pixels[valid]) if targets.spectra else None
+        light = None
+        if targets.spectra and self.basis.sensor.wavelength_nm:
+            pixels, valid = self.pixels(self.sample)
+            light = self.light_on(pixels[valid])
         spectra = targets.stored(self.basis, light)
         light = light if spectra.reflective.any() else None
         lit, _ = spectra.under(light)
@@ -81,10 +83,9 @@ class SpectralScene:
         return replace(scene, spectra=spectra, targets=sought, rejects=rejects)
 
     def light_on(self, pixels: Array) -> Light | None:
-        """From valid (pixels, bands in use)."""
-        if not (nm := self.basis.sensor.wavelength_nm):
-            return None
-        return estimate_light(pixels, np.take(nm, self.basis.bands), self.basis.sensor)
+        """From valid (pixels, bands in use) of a sensor with wavelengths."""
+        sensor = self.basis.sensor
+        return estimate_light(pixels, np.take(sensor.wavelength_nm, self.basis.bands), sensor)
 
     def pixels(self, stored: Array) -> tuple[Array, Array]:
         """(..., all bands) as float32 (pixels, bands in use), and which pixels are valid."""

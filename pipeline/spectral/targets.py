@@ -9,9 +9,9 @@ import numpy as np
 
 from prismd.errors import InputError
 from prismd.formats.library import MAX_SPECTRA, labels_of
-from prismd.formats.spectrum import Spectrum
+from prismd.formats.spectrum import MAX_REFLECTANCE, Spectrum
 from prismd.messages import Array, Sensor
-from prismd.pipeline.spectral.light import CALIBRATED, MAX_REFLECTANCE, UNCALIBRATED, Light
+from prismd.pipeline.spectral.light import CALIBRATED, MAX_MEAN_REFLECTANCE, UNCALIBRATED, Light
 from prismd.pipeline.spectral.pixels import Basis
 
 log = logging.getLogger(__name__)
@@ -87,11 +87,12 @@ class Targets:
             foreign[index] = other_units or not (centred or scene / most < own < 5 * most * scene)
             # So dark a scene may be a closed shutter, unless it shows vegetation.
             lit = light and not (light.caution and own > 5 * most * scene)
-            reflective[index] = lit and not centred and np.median(row) <= 1.5 * unit
+            reflective[index] = lit and not centred and np.median(row) <= MAX_REFLECTANCE * unit
             if foreign[index] and not reflective[index]:
+                advice = _advice(own > MAX_REFLECTANCE * unit, light)
                 raise InputError(
                     f"the target {spectrum.name} averages {own / unit:.3g} and the scene "
-                    f"{scene / unit:.3g}, so their units differ; {_advice(own > 1.5 * unit, light)}"
+                    f"{scene / unit:.3g}, so their units differ; {advice}"
                 )
             if light and light.kind == UNCALIBRATED and not foreign[index] and light.shows_in(row):
                 reflective[index] = False
@@ -143,8 +144,8 @@ def _is_in_other_units(spectrum: Spectrum, sensor: Sensor, level: float) -> bool
     Values that were taken for percent may be counts instead, if they lie on the scene's bands.
     """
     if (
-        level <= MAX_REFLECTANCE
-        or np.count_nonzero(spectrum.value > 1.5) > len(spectrum.value) / 10
+        level <= MAX_MEAN_REFLECTANCE
+        or np.count_nonzero(spectrum.value > MAX_REFLECTANCE) > len(spectrum.value) / 10
     ):
         return False
     nm, bands = spectrum.wavelength_nm, sorted(sensor.wavelength_nm)
