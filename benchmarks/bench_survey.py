@@ -1,12 +1,15 @@
 """Files, calibration, georeferencing and the survey job, on simulated data in the page cache."""
 
+import subprocess
 import tempfile
+from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
-from pyproj import Geod
+from pyproj import CRS, Geod
 from scipy.spatial.transform import Rotation, Slerp
 
 from benchmarks.machine import least_seconds
@@ -20,10 +23,14 @@ from prismd.messages import Frame, Sensor
 from prismd.pipeline.calibration.stage import Calibrate
 from prismd.pipeline.geo.camera import CameraModel, CameraOptions
 from prismd.pipeline.geo.track import Track
+from prismd.render.colours import false_colour
 from prismd.sim.flight import SCALE, Flight, SimFlight
 from prismd.sim.survey import SimSurvey, write_survey
 from prismd.sim.survey_flight import RATE_HZ
-from tests.support import save_cube
+from prismd.survey.findings import read_colours
+from prismd.survey.main import run_survey
+from prismd.survey.rasters import Rasters
+from tests.support import job_for, save_cube
 
 SCORES_ONLY = "Spectral Python, scores only"
 ACE = """
@@ -36,6 +43,25 @@ else:
 score = spectral.ace(cube, np.loadtxt(sys.argv[2], delimiter=",")[:, 1])
 spectral.envi.save_image(sys.argv[3], score.astype("f4"), force=True)
 """
+CALIBRATE_AND_ACE = """
+import sys, pathlib, numpy as np, spectral
+folder = pathlib.Path(sys.argv[1])
+dark, white = (spectral.open_image(folder / f"{n}Reference.hdr") for n in ("dark", "white"))
+target = np.interp(dark.bands.centers, *np.loadtxt(folder / "target.csv", delimiter=",", skiprows=1).T)
+dark, white = (each.open_memmap().mean(0, dtype="f4") for each in (dark, white))
+gain = np.float32(0.95 * 1.5 / 2.5) / np.maximum(white - dark, 1)
+for header in folder.glob("raw_*.hdr"):
+    cube = (spectral.open_image(header).open_memmap() - dark) * gain
+    np.save(folder / f"{header.stem}.score", spectral.ace(cube, target).astype("f4"))
+"""
+GEOLOCATED = """<VRTDataset rasterXSize="{samples}" rasterYSize="{lines}"><Metadata domain="GEOLOCATION">
+<MDI key="X_DATASET">{folder}/positions.raw</MDI><MDI key="X_BAND">1</MDI>
+<MDI key="Y_DATASET">{folder}/positions.raw</MDI><MDI key="Y_BAND">2</MDI>
+<MDI key="PIXEL_OFFSET">0</MDI><MDI key="LINE_OFFSET">0</MDI><MDI key="PIXEL_STEP">1</MDI>
+<MDI key="LINE_STEP">1</MDI><MDI key="GEOREFERENCING_CONVENTION">PIXEL_CENTER</MDI>
+<MDI key="SRS">{crs}</MDI></Metadata>{bands}</VRTDataset>"""
+BAND = """<VRTRasterBand dataType="Byte" band="{0}"><SimpleSource>
+<SourceFilename>{1}</SourceFilename><SourceBand>{0}</SourceBand></SimpleSource></VRTRasterBand>"""
 INFO = """
 import sys, spectral
 image = spectral.open_image(sys.argv[1])
@@ -169,6 +195,34 @@ def georeferencing(log):
     )
 
 
+def orthomosaic(folder):
+    """GDAL is given 8-bit colours and each pixel's position, and makes no map of the chance."""
+    with redirect_stdout(None):
+        survey = run_survey(job_for(folder / "survey.toml"), [folder], folder / "a", strips=True)
+    sources = []
+    for file, found in survey.files.items():
+        cv2.imwrite(picture := file.folder / "colours.bmp", false_colour(read_colours(file.folder)))
+        bands = "".join(BAND.format(band, picture) for band in (1, 2, 3))
+        size = {
+            "samples": found.samples,
+            "lines": found.lines,
+            "crs": CRS(4326).to_wkt("WKT1_GDAL"),
+        }
+        sources.append(file.folder / "colours.vrt")
+        sources[-1].write_text(GEOLOCATED.format(folder=file.folder, bands=bands, **size))
+    cell = str(survey.ground.pixel_m)
+    command = ["gdalwarp", "-q", "-overwrite", "-geoloc", "-multi", "-wo", "NUM_THREADS=ALL_CPUS"]
+    command += ["-t_srs", survey.ground.crs, "-tr", cell, cell, "-dstalpha", "-of", "COG"]
+    command += ["-co", "COMPRESS=DEFLATE", "-co", "LEVEL=1", "-co", "NUM_THREADS=ALL_CPUS"]
+    peer = best_seconds(
+        lambda: subprocess.run([*command, *sources, folder / "gdal.tif"], check=True), 1
+    )
+    ours = best_seconds(
+        lambda: Rasters(survey.ground).write_orthomosaic(folder / "o.tif", folder / "c.tif")
+    )
+    report("The orthomosaic of that flight", ours, peer, against="gdalwarp -geoloc", goal=5)
+
+
 def flight(folder):
     settings = SimSurvey(seed=1, passes=3, lines=2_000, samples=640, bands=272, objects=60)
     write_survey(folder, settings)
@@ -180,8 +234,11 @@ def flight(folder):
         "Raw counts to report, 6,000 × 640 × 272",
         settings.passes * settings.lines / RATE_HZ,
     )
-    figure(f"{job}, flown in {flown_s:.1f} s", seconds, "s", via="CLI", at_most=flown_s / 2)
-    figure(f"{job}, private memory", private, "MB", via="CLI", at_most=1_000)
+    figure(f"{job}, flown in {flown_s:.1f} s", seconds, "s", via="CLI", at_most=0.3 * flown_s)
+    figure(f"{job}, private memory", private, "MB", via="CLI", at_most=500)
+    peer = script_seconds(CALIBRATE_AND_ACE, folder, repeats=1)
+    report(job, seconds, peer, via="CLI", against="NumPy and Spectral Python's ACE, scores only")
+    orthomosaic(folder)
 
     def follow():
         link = SimpleNamespace(source="", first_seq=0, wait=lambda _: True)

@@ -3,7 +3,7 @@
 import dataclasses
 import heapq
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -23,12 +23,17 @@ class FileChain:
         self.aids = [value for each in settings for _, value in each if isinstance(value, Path)]
         """The files that the settings name, which a folder of inputs may hold too."""
 
-    def run(self, cube: Cube, stop: int | None = None) -> tuple[Cube, Results]:
-        """The cube and the results that leave the last stage, or the one before `stop`."""
+    def run(
+        self, cube: Cube, stop: int | None = None, taps: Mapping[int, Callable[[Cube], Cube]] = {}
+    ) -> tuple[Cube, Results]:
+        """The cube and the results that leave the last stage, or the one before `stop`.
+
+        `taps` may wrap the cube that enters a stage, by the stage's index."""
         gaps = [dropped_gap(cube.name, 0, *each) for each in dropped_lines(cube).items()]
         results: Results = iter(gaps)
         given = cube
-        for settings, stage in zip(self._settings[:stop], self.stages, strict=False):
+        for index, settings in enumerate(self._settings[:stop]):
+            stage, cube = self.stages[index], taps[index](cube) if index in taps else cube
             whole = isinstance(stage, WholeCube) and stage.process_cube(cube, results)
             cube, results = whole or _frame_by_frame(settings.build(), cube, results)
         return cube, chain(located(results, cube.grid), given.gaps(given.name, given.time_ns))

@@ -4,9 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol, runtime_checkable
 
+from msgspec.structs import replace
+
 from prismd.errors import InputError, explain
 from prismd.formats.cube import Cube
-from prismd.messages import Frame, Gap, Message, Sensor
+from prismd.messages import Detection, Frame, Gap, Message, Sensor
 from prismd.settings import Plugin
 
 log = logging.getLogger(__name__)
@@ -92,6 +94,8 @@ class Chain:
         self._logged: set[type[Exception]] = set()
         self._end: tuple[str, int, int] | None = None
         """The source, time and `seq` of the latest frame."""
+        self._frames: dict[int, tuple[int, int]] = {}
+        """The size of the latest frame that each stage was given."""
 
     def process(self, message: Message) -> Iterator[Message]:
         if isinstance(message, Frame):
@@ -104,10 +108,16 @@ class Chain:
                 yield from self._from(index + 1, held)
 
     def _from(self, index: int, message: Message) -> Iterator[Message]:
+        if isinstance(message, Frame):
+            self._frames[index] = message.size_px
         if index == len(self._stages):
             yield message
             return
         for result in self._guarded(self._stages[index], message):
+            if result is message and isinstance(result, Detection) and not result.frame_px:
+                size = self._frames.get(index)
+                if size != self._frames.get(index + 1):
+                    result = replace(result, frame_px=size)
             yield from self._from(index + 1, result)
 
     def _guarded(self, stage: Stage, message: Message) -> list[Message]:

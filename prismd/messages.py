@@ -125,6 +125,12 @@ class Frame(Event, frozen=True, kw_only=True):
     optics: Optics = Optics()
     pose: Pose | None = None
 
+    @property
+    def size_px(self) -> tuple[int, int]:
+        """Columns and rows."""
+        shape = self.data.shape
+        return (shape[0], 1) if self.sensor.layout == "line" else (shape[-1], shape[-2])
+
     def gap(self, reason: Reason, detail: str, *, count: int = 1, **part: Any) -> "Gap":
         """Say that `count` frames from this one, or their `pixels` in `box`, were not examined."""
         gap = Gap.of(self.source, self.time_ns, self.seq, count, detail, reason)
@@ -152,6 +158,8 @@ class Detection(Event, frozen=True, kw_only=True):
     method: str = ""
     frame: int | None = None
     """The `seq` of the frame in which the object was last seen."""
+    frame_px: tuple[int, int] | None = None
+    """That frame's columns and rows, where a later stage has changed them."""
     pixels: int | None = None
     track: int | None = None
     lon: float | None = None

@@ -34,7 +34,7 @@ class SimSurvey(Settings):
     """In each pass, dropped ones too."""
     samples: int = Field(320, ge=64, le=2_048)
     bands: int = Field(136, ge=16, le=1_024)
-    objects: int = Field(12, ge=0, le=10_000)
+    objects: int = Field(12, ge=0, le=100_000)
     sizes_px: tuple[PositiveFloat, ...] = (4.0, 2.0, 9.0)
     """The objects' areas, in turn."""
 

@@ -82,7 +82,9 @@ class Pass:
         """
         position, turn = self.camera(np.arange(self.lines + 1.0))
         found = np.full((len(points), 4), np.nan)
-        for row, point in zip(found, points, strict=True):
+        aside = (points - position[0]) @ from_field(np.zeros(1), np.ones(1))[0]
+        for near in np.flatnonzero(abs(aside) < self.samples * PIXEL_M):
+            row, point = found[near], points[near]
             forward, right, down = np.einsum("ti,tij->jt", point - position, turn)
             for y in np.flatnonzero((forward[:-1] > 0) & (forward[1:] <= 0))[:1]:
                 step = forward[y] - forward[y + 1]

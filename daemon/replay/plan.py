@@ -1,5 +1,6 @@
 """The rig that replays a cube or a recording."""
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -11,11 +12,13 @@ from prismd import wire
 from prismd.daemon.config import Rig
 from prismd.daemon.replay.playback import Playback, RecordedSource
 from prismd.errors import InputError
+from prismd.formats.capture import focal_length_px
 from prismd.formats.cube import open_cube
 from prismd.formats.grid import Grid
 from prismd.formats.recording import Recording
 from prismd.formats.results import ResultFolder
-from prismd.messages import Detection, Gap, Message
+from prismd.formats.run_folder import OF_A_SOURCE, RunFolder
+from prismd.messages import Detection, Gap, Message, Scores
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import installed
 
@@ -37,6 +40,10 @@ def of_cube(path: Path, source: str, stages: list[Table], speed: float | None) -
     name = source or re.sub(r"[^\w.-]", "_", cube.name).lstrip(".-")[:64] or "cube"
     if (grid := cube.grid) and not any(stage["kind"] == "georeference" for stage in stages):
         stages.append({"kind": "map-grid", "crs": grid.crs, "transform": grid.transform})
+    for stage in stages:
+        lens = stage.get("fov_deg") or stage.get("focal_length_mm")
+        if stage["kind"] == "georeference" and not lens and (px := focal_length_px(cube.fields)):
+            stage["fov_deg"] = math.degrees(2 * math.atan(cube.data.shape[1] / 2 / px))
     driver = {"kind": "envi-replay", "path": path, "speed": speed or "max"}
     return ReplayPlan({name: {"driver": driver, "stages": stages}}, cube.data.shape[0], grid=grid)
 
@@ -78,24 +85,19 @@ def of_recording(
 class ResultFolders:
     """`--out`: where several sources have stages, each gets a folder below the joint logs."""
 
-    def __init__(self, folder: Path, plan: ReplayPlan) -> None:
+    def __init__(self, folder: Path, plan: ReplayPlan, inputs: Sequence[Path]) -> None:
         names = [name for name, source in plan.sources.items() if source["stages"]]
+        own = {n: folder / n if len(names) > 1 else folder for n in names or [*plan.sources][:1]}
+        paths = (each / name for each in (folder, *own.values()) for name in OF_A_SOURCE)
+        self._run, self._own, self._plan = RunFolder(folder, paths, inputs), own, plan
+        self._out, self._stack = folder, ExitStack()
         self._logs: dict[type, BinaryIO] = {}
         self._folders: dict[str, ResultFolder] = {}
-        with ExitStack() as stack:
-            for name in names or list(plan.sources)[:1]:
-                own, first = (
-                    folder / name if len(names) > 1 else folder,
-                    plan.first_frames.get(name, 0),
-                )
-                results = ResultFolder(own, grid=plan.grid, first_line=first)
-                self._folders[name] = stack.enter_context(closing(results))
-            if len(names) > 1:
-                for kind, name in (Detection, "detections.jsonl"), (Gap, "gaps.jsonl"):
-                    self._logs[kind] = stack.enter_context((folder / name).open("wb", buffering=0))
-            self.close = stack.pop_all().close
+        folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, message: Message) -> None:
+        if not self._folders and isinstance(message, Detection | Gap | Scores):
+            self._begin()
         if results := self._folders.get(message.source):
             results.write(message)
         if log := self._logs.get(type(message)):
@@ -103,8 +105,26 @@ class ResultFolders:
 
     def complete(self) -> None:
         """A run that has ended well leaves its files, even if it had nothing to put in them."""
-        for results in self._folders.values():
-            results.begin()
+        if not self._folders:
+            self._begin()
+        self.close()
+        self._run.complete()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _begin(self) -> None:
+        """A run that fails before its first result leaves the earlier ones alone."""
+        self._run.begin()
+        for name, own in self._own.items():
+            results = ResultFolder(
+                own, self._plan.grid, False, self._plan.first_frames.get(name, 0)
+            )
+            self._folders[name] = self._stack.enter_context(closing(results))
+        if len(self._own) > 1:
+            for kind, name in (Detection, "detections.jsonl"), (Gap, "gaps.jsonl"):
+                log = (self._out / name).open("wb", buffering=0)
+                self._logs[kind] = self._stack.enter_context(log)
 
 
 def _stages(rig: Rig) -> dict[str, list[Table]]:

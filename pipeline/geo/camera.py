@@ -5,6 +5,7 @@ and heading runs clockwise from true north.
 """
 
 import math
+from copy import copy
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
@@ -48,6 +49,8 @@ class CameraOptions(Settings):
     """Or a GeoTIFF of elevations on that datum."""
     height_m: float | None = Field(None, gt=0, le=20_000)
     """Or a constant height above the ground."""
+    altitude_offset_m: float = Field(0, ge=-500, le=500)
+    """Added to the camera's altitude, as where the navigation and the ground differ in datum."""
     stabilised: bool = False
     """A gimbal keeps the camera level, so the aircraft's roll and pitch are ignored."""
     position_error_m: float | None = Field(None, ge=0)
@@ -93,6 +96,17 @@ class CameraModel:
         self.options = options
         self._terrain = Terrain(options.dem) if options.dem else None
 
+    def adjusted(self, change: Array) -> "CameraModel":
+        """With more roll, pitch and yaw of the boresight, time offset, and altitude offset."""
+        camera, options = copy(self), self.options
+        update = {
+            "boresight_deg": tuple(options.boresight_deg + change[:3]),
+            "time_offset_s": options.time_offset_s + change[3],
+            "altitude_offset_m": options.altitude_offset_m + change[4],
+        }
+        camera.options = options.model_copy(update=update)
+        return camera
+
     def cast(
         self,
         track: Track,
@@ -118,10 +132,10 @@ class CameraModel:
         down = np.where(north**2 + east**2 < (MAX_SLANT * down.clip(0)) ** 2, down, np.nan)
         north, east = north / down, east / down
         arm_north, arm_east, arm_down = _turned(options.lever_arm_m, attitude)
-        altitude_m = pose.altitude_m - arm_down
+        altitude_m = pose.altitude_m - arm_down + options.altitude_offset_m
         per_lon, per_lat = metres_per_degree(pose.lat, np.nan_to_num(altitude_m))
         lon, lat = pose.lon + arm_east / per_lon, pose.lat + arm_north / per_lat
-        depth = self._depth_m(*np.broadcast_arrays(lon, lat, altitude_m, east, north))
+        depth = self.depth_m(*np.broadcast_arrays(lon, lat, altitude_m, east, north))
         slant = np.hypot(north, east)
         tilt_deg = np.where(
             no_tilt & (not options.stabilised), UNMEASURED_TILT_DEG, options.attitude_error_deg
@@ -130,6 +144,7 @@ class CameraModel:
         receiver_m = np.nan_to_num(pose.error_m, nan=3.0)
         variance = (
             (receiver_m if options.position_error_m is None else options.position_error_m) ** 2
+            + track.doubt_m**2
             + (depth * (1 + slant**2)) ** 2 * (np.radians(tilt_deg) ** 2 + focal_px**-2)
             + (depth * slant * np.radians(heading_deg)) ** 2
             + (slant * options.height_error_m) ** 2
@@ -138,11 +153,11 @@ class CameraModel:
         lon, lat = lon + east * depth / per_lon, lat + north * depth / per_lat
         return Places(lon, lat, np.sqrt(variance))
 
-    def _depth_m(self, *rays: Array) -> Array:
+    def depth_m(self, *rays: Array) -> Array:
         if self._terrain:
             return self._terrain.depth_m(*(each.ravel() for each in rays)).reshape(rays[0].shape)
         if self.options.height_m:
-            return np.full(rays[0].shape, self.options.height_m)
+            return np.full(rays[0].shape, self.options.height_m + self.options.altitude_offset_m)
         depth = rays[2] - self.options.ground_m
         return np.where(depth > 0, depth, np.nan)
 

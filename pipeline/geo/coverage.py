@@ -132,24 +132,35 @@ class Patch:
         return 2 * self.area_m2 / max(float(self.shape.length) * 111_000, 1e-12)
 
 
-def combine(files: dict[str, dict[str, Shape]], pixel_m: float, area: Shape | None) -> list[Patch]:
+def combine(
+    files: dict[str, dict[str, Shape]],
+    pixel_m: float,
+    area: Shape | None,
+    lost: Sequence[Shape] = (),
+) -> list[Patch]:
     """A survey's coverage, without overlaps. What one line missed and another saw is examined.
 
-    All other ground in `area`, or else in the convex hull of the lines, is `not seen`.
+    Only ground in `area` counts. All else in it is `not seen`; or without one, all else in the
+    convex hull of the lines and of the `lost` ground, for which there are none.
     """
     layers = [
         (kind, name) for kind in (EXAMINED, *REASONS) for name in files if kind in files[name]
     ]
     shapes = np.array([files[name][kind] for kind, name in layers])
-    examined = shapely.union_all(shapes[[kind == EXAMINED for kind, _ in layers]])
+    if area is None:
+        area = shapely.convex_hull(
+            shapely.geometrycollections([*shapely.convex_hull(shapes), *lost])
+        )
+    else:
+        shapes = shapely.intersection(shapes, area := _valid(area))
+    examined = shapely.union_all(seen := shapes[[kind == EXAMINED for kind, _ in layers]])
     patches, tree = _patches(EXAMINED, examined), shapely.STRtree(shapes)
     for index, (kind, name) in enumerate(layers):
         if kind != EXAMINED:
             near = np.sort(tree.query(shapes[index]))
             rest = shapely.difference(shapes[index], shapely.union_all(shapes[near[near < index]]))
             patches += [each for each in _patches(kind, rest, name) if each.width_m > pixel_m / 50]
-    taken = shapely.union_all(shapes)
-    rest = shapely.difference(shapely.convex_hull(taken) if area is None else _valid(area), taken)
+    rest = shapely.difference(area, shapely.union_all([examined, *shapes[len(seen) :]]))
     return patches + [patch for patch in _patches("not seen", rest) if patch.width_m > pixel_m / 8]
 
 

@@ -1,82 +1,121 @@
-"""Painting cubes' pixels onto one north-up map."""
+"""Painting cubes' pixels onto north-up maps."""
 
 import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from prismd.formats.grid import WGS84, Grid, reproject
+from prismd.formats.grid import Transform
 from prismd.messages import Array
+from prismd.pipeline.compute.buffers import read_only
 from prismd.pipeline.geo.coverage import edges_of
 from prismd.pipeline.geo.swath import Geometry
 from prismd.pipeline.jit import kernel
 
 KNOT_PX = 32
 """Rays are cast this far apart along a line, and the pixels between them interpolated."""
-CHUNK_LINES = 1_024
+OFF_NADIR_COST = 0.1
+"""For each sample from the middle of a line, against a miss of the cell's centre squared."""
+
+Projection = Callable[[Array, Array], Array]
+"""From longitudes and latitudes to (2, ...) metres east and north."""
 
 
-class Mosaic:
-    """A UTM raster that keeps the highest value painted on each cell, so no peak is lost."""
+def mesh(geometry: Geometry, project: Projection, lines: range, samples: int) -> Array:
+    """(2, lines, 2, knots): metres along each line's leading and trailing edge. Samples are taken
+    at the same step as the lines."""
+    count = -(-samples // lines.step)
+    x = (np.arange(0, count + KNOT_PX, KNOT_PX).clip(0, count) * lines.step).clip(0, samples)
+    y = lines.start + edges_of(np.arange(len(lines))) * lines.step
+    return project(*geometry.lon_lat(x, y.clip(0, lines.stop - 1e-7)))
 
-    def __init__(
-        self, corners: Array, cell_m: float, planes: int, max_side: int, max_values: int
-    ) -> None:
-        """Enclose (n, 2) longitudes and latitudes, in larger cells if the limits require."""
-        lon, lat = np.median(corners, 0)
-        crs = f"EPSG:{(32601 if lat >= 0 else 32701) + int((lon + 180) % 360 // 6)}"
-        mapped = reproject(WGS84, crs, *corners.T)
-        mapped = mapped[:, np.isfinite(mapped).all(0)]
-        (west, _), (_, north), size = mapped.min(1), mapped.max(1), np.ptp(mapped, axis=1)
-        cell_m = max(cell_m, size.max() / max_side, math.sqrt(size.prod() * planes / max_values))
-        self.cell_m = float(cell_m)
-        self.grid = Grid(crs, (self.cell_m, 0.0, float(west), 0.0, -self.cell_m, float(north)))
-        columns, rows = np.ceil(size / cell_m - 1e-3).clip(1).astype(int)
-        self.values = np.full((rows, columns, planes), np.nan, np.float32)
 
-    def cells(self, lon: Array, lat: Array) -> Array:
-        """(..., 2): the column and row, with their fractions."""
-        east, north = reproject(WGS84, self.grid.crs, lon, lat)
-        _, _, west, _, _, top = self.grid.transform
-        return np.stack([(east - west) / self.cell_m, (top - north) / self.cell_m], -1)
+class Window(NamedTuple):
+    """A north-up grid of square cells."""
 
-    def paint(self, geometry: Geometry, planes: Array, step: int = 1) -> None:
-        """`planes` is (lines, samples, planes), of every `step`th line and sample of a cube."""
-        lines, samples, _ = planes.shape
-        x = np.arange(0, samples + KNOT_PX, KNOT_PX).clip(0, samples) * step
-        for first in range(0, lines, CHUNK_LINES):
-            part = np.array(planes[first : first + CHUNK_LINES], np.float32)
-            y = edges_of(first + np.arange(len(part))) * step
-            _paint(self.cells(*geometry.lon_lat(x, y)), part, self.values)
+    west: float
+    north: float
+    cell_m: float
+    rows: int
+    columns: int
+
+    @classmethod
+    def around(cls, bounds: Sequence[float] | Array, cell_m: float) -> "Window":
+        west, south, east, north = map(float, bounds)
+        rows, columns = (max(math.ceil(m / cell_m - 1e-3), 1) for m in (north - south, east - west))
+        return cls(west, north, float(cell_m), rows, columns)
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        west, north, cell_m, rows, columns = self
+        return west, north - rows * cell_m, west + columns * cell_m, north
+
+    @property
+    def transform(self) -> Transform:
+        return self.cell_m, 0.0, self.west, 0.0, -self.cell_m, self.north
+
+    def block(self, row: int, column: int, side: int) -> "Window":
+        west, north, cell_m, rows, columns = self
+        size = min(side, rows - row), min(side, columns - column)
+        return Window(west + column * cell_m, north - row * cell_m, cell_m, *size)
+
+    def paint(self, pieces: Iterable[tuple[Array, Array]], count: int, highest: bool) -> Array:
+        """(rows, columns, count) from meshes and their (lines, samples, count) values.
+
+        A cell gets the `highest` values on it, so that no peak is lost; or else the nearest pixel
+        of the line that saw it from most nearly above. It is NaN where there is none.
+        """
+        out = np.full((self.rows, self.columns, count), np.nan, np.float32)
+        costs = np.full(out.shape[:2], np.inf, np.float32)
+        for (east, north), planes in pieces:
+            cells = np.stack([east - self.west, self.north - north], -1) / self.cell_m
+            _paint(
+                cells, read_only(np.require(planes, np.float32, ["C", "E"])), highest, costs, out
+            )
+        return out
 
 
 @kernel
-def _paint(mesh: Array, planes: Array, out: Array) -> None:
+def _paint(cells: Array, planes: Array, highest: bool, costs: Array, out: Array) -> None:
     """Each pixel goes to the cells whose centres lie in its bounding box, and to its own cell.
 
-    `mesh` is (lines, 2, knots, 2): column and row along each line's leading and trailing edge.
+    `cells` is (lines, 2, knots, 2): column and row along each line's leading and trailing edge.
     """
-    lines, samples, count = planes.shape
-    low, high = np.empty(2, np.int64), np.empty(2, np.int64)
+    (lines, samples, count), (rows, columns) = planes.shape, costs.shape
     for y in range(lines):
-        for knot in range(mesh.shape[2] - 1):
-            if not np.isfinite(mesh[y, :, knot : knot + 2].sum()):
-                continue
+        for knot in range(cells.shape[2] - 1):
             width = min(KNOT_PX, samples - knot * KNOT_PX)
-            for offset in range(width):
-                for axis in range(2):
-                    a, b = mesh[y, 0, knot, axis], mesh[y, 1, knot, axis]
-                    along_a = (mesh[y, 0, knot + 1, axis] - a) / width
-                    along_b = (mesh[y, 1, knot + 1, axis] - b) / width
-                    a, b = a + (offset + 0.5) * along_a, b + (offset + 0.5) * along_b
-                    centre, reach = (a + b) / 2, (abs(a - b) + abs(along_a)) / 2 + 1e-3
-                    own = math.floor(centre)
-                    low[axis] = max(min(math.ceil(centre - reach - 0.5), own), 0)
-                    last = max(math.floor(centre + reach - 0.5), own)
-                    high[axis] = min(last + 1, out.shape[1 - axis])
-                x = knot * KNOT_PX + offset
-                for row in range(low[1], high[1]):
-                    for column in range(low[0], high[0]):
-                        for plane in range(count):
-                            value, old = planes[y, x, plane], out[row, column, plane]
-                            if value > old or np.isnan(old):
-                                out[row, column, plane] = value
+            u, du, wide = _axis(cells, y, knot, 0, width, columns)
+            v, dv, tall = _axis(cells, y, knot, 1, width, rows)
+            for offset in range(width if wide > 0 and tall > 0 else 0):
+                x, across, down = knot * KNOT_PX + offset, u + offset * du, v + offset * dv
+                (left, right), (top, bottom) = _span(across, wide, columns), _span(down, tall, rows)
+                for row in range(top, bottom if highest or not np.isnan(planes[y, x, 0]) else top):
+                    for column in range(left, right):
+                        cost = (row + 0.5 - down) ** 2 + (column + 0.5 - across) ** 2
+                        cost += OFF_NADIR_COST * abs(x - samples / 2)
+                        if highest or cost < costs[row, column]:
+                            costs[row, column] = cost
+                            for plane in range(count):
+                                value, old = planes[y, x, plane], out[row, column, plane]
+                                if not highest or value > old or np.isnan(old):
+                                    out[row, column, plane] = value
+
+
+@kernel
+def _axis(
+    cells: Array, y: int, knot: int, axis: int, width: int, size: int
+) -> tuple[float, float, float]:
+    """The first pixel's centre, the step to the next, and their reach: 0 or NaN if off the map."""
+    a, b = cells[y, 0, knot, axis], cells[y, 1, knot, axis]
+    c, d = cells[y, 0, knot + 1, axis], cells[y, 1, knot + 1, axis]
+    step, inside = (c + d - a - b) / 2 / width, max(a, b, c, d) >= 0 and min(a, b, c, d) <= size
+    return (a + b + step) / 2, step, inside * ((max(abs(a - b), abs(c - d)) + abs(step)) / 2 + 1e-3)
+
+
+@kernel
+def _span(centre: float, reach: float, size: int) -> tuple[int, int]:
+    own = math.floor(centre)
+    first, last = math.ceil(centre - reach - 0.5), math.floor(centre + reach - 0.5)
+    return max(min(first, own), 0), min(max(last, own) + 1, size)

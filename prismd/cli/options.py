@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from prismd.errors import InputError
+
+if TYPE_CHECKING:
+    from prismd.formats.cube import Cube
 
 
 def option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
@@ -44,6 +47,10 @@ Saturation = Annotated[
 Source = Annotated[str | None, option("NAME", "Which source, if there are several.")]
 White = Annotated[Path | None, option("FILE", "A white panel, taken with the same plan.")]
 Dark = Annotated[Path | None, option("FILE", "Frames with the lens covered.")]
+RigStages = Annotated[Path | None, option("FILE", "Use this rig's stages, in their order.")]
+RigCalibration = Annotated[Path | None, option("FILE", "Calibrate raw counts as this rig does.")]
+DarkCube = Annotated[Path | None, option("CUBE", "The dark reference.")]
+WhiteCube = Annotated[Path | None, option("CUBE", "The white reference.")]
 WhiteReflectance = Annotated[float, option("SHARE", "The white panel's reflectance.")]
 
 
@@ -54,6 +61,29 @@ def spectra(targets: list[Path] | None, reject: list[Path] | None) -> dict[str, 
     plain, classes = in_classes(targets or ())
     changes = {"targets": plain, "classes": classes} if targets else {}
     return given(**changes, reject=files_of(reject or ()) or None)
+
+
+def open_searched(
+    path: Path, config: Path | None, dark: Path | None, white: Path | None, saturation: float | None
+) -> "Cube":
+    """The cube as a survey's detector would see it. `saturation` speaks of raw values."""
+    from dataclasses import replace
+
+    from msgspec import structs
+
+    from prismd.formats.cube import open_cube
+
+    if saturation is not None and not saturation > 0:
+        raise InputError(f"--saturation must be above 0, not {saturation:g}")
+    cube = open_cube(path)
+    sensor = structs.replace(cube.sensor, saturation=saturation or cube.sensor.saturation)
+    if not (config or dark or white):
+        return replace(cube, sensor=sensor)
+    from prismd.cli.stages import before_detector
+
+    return before_detector(config, given(dark=dark, white=white)).run(replace(cube, sensor=sensor))[
+        0
+    ]
 
 
 def given(**options: object) -> dict[str, object]:

@@ -1,9 +1,11 @@
 """The stages that files go through: a config's, with the command line's changes."""
 
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from prismd.errors import InputError
+from prismd.pipeline.file_chain import FileChain
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import read_toml, suggest, validated
 
@@ -37,9 +39,9 @@ def file_stages(config: Path | None, source: Table, **changes: Table) -> list[St
     tables, spectral = list(source["stages"]), changes.setdefault("spectral", {})
     kinds = {table["kind"] for table in tables}
     if changes.get("calibrate") or "calibrate" in kinds:
-        for given in *(t for t in tables if "calibrate" not in kinds), spectral:
-            if "saturation" in given:  # it speaks of raw values
-                changes.setdefault("calibrate", {})["saturation"] = given.pop("saturation")
+        for table in *(t for t in tables if "calibrate" not in kinds), spectral:
+            if "saturation" in table:  # it speaks of raw values
+                changes.setdefault("calibrate", {})["saturation"] = table.pop("saturation")
     added = {kind for kind, change in changes.items() if change} - kinds
     if kinds | added <= {"calibrate", "georeference"}:
         added.add("spectral")
@@ -47,6 +49,11 @@ def file_stages(config: Path | None, source: Table, **changes: Table) -> list[St
         placing = [table["kind"] == "georeference" for table in tables]
         tables.insert(0 if kind == "calibrate" else [*placing, True].index(True), {"kind": kind})
     return [_changed(table, changes.get(table["kind"], {}), config) for table in tables]
+
+
+def before_detector(config: Path | None, references: Table) -> FileChain:
+    stages = file_stages(config, choose_source(config)[1], calibrate=references)
+    return FileChain([*takewhile(lambda each: each.kind != "spectral", stages)])
 
 
 def calibration(white: Path | None, dark: Path | None, white_reflectance: float) -> Any:
@@ -62,11 +69,11 @@ def calibration(white: Path | None, dark: Path | None, white_reflectance: float)
 
 def _changed(table: Table, changes: Table, config: Path | None) -> StageSettings:
     replaced = {key for keys in EXCLUSIVE_KEYS if keys & changes.keys() for key in keys}
-    given = {key: value for key, value in table.items() if key not in replaced}
-    given |= {k: v.absolute() if isinstance(v, Path) else v for k, v in changes.items()}
+    merged = {key: value for key, value in table.items() if key not in replaced}
+    merged |= {k: v.absolute() if isinstance(v, Path) else v for k, v in changes.items()}
     # A typed spectrum may end in #NAME, and is then not the name of a file.
-    spectra = {k: _absolute(given.pop(k)) for k in SPECTRA if k in changes}
-    return validated(StageSettings, given, config if table.keys() - {"kind"} else None).model_copy(
+    spectra = {k: _absolute(merged.pop(k)) for k in SPECTRA if k in changes}
+    return validated(StageSettings, merged, config if table.keys() - {"kind"} else None).model_copy(
         update=spectra
     )
 

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.shutil import copy
 from rasterio.windows import Window
 
 from prismd.errors import InputError
@@ -165,20 +167,32 @@ def _numbers(texts: list[Any], count: int) -> list[float]:
     return values if len(values) == count and np.isfinite(values).all() else []
 
 
-def write_map(
-    path: Path, planes: Array, names: Sequence[str], grid: Grid, packed: bool = False
-) -> None:
+def write_map(path: Path, planes: Array, names: Sequence[str], grid: Grid) -> None:
     """Write float32 (rows, columns, planes), with NaN for no data."""
-    rows, columns, count = planes.shape
-    place: Any = {"crs": grid.crs, "transform": rasterio.Affine(*grid.transform), "nodata": np.nan}
-    size: Any = {"height": rows, "width": columns, "count": count, "dtype": "float32"}
-    options: Any = {"compress": "deflate", "zlevel": 1, "num_threads": "all_cpus"} if packed else {}
     step = max(1, STRETCH_BYTES // planes[0].nbytes)
-    with (
-        rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES),
-        open_raster(path, "w", bigtiff="if_safer", **place, **size, **options) as file,
-    ):
+    with map_writer(path, planes.shape[:2], names, grid, dtype="float32", nodata=np.nan) as write:
+        for y in range(0, len(planes), step):
+            write(y, 0, planes[y : y + step])
+
+
+@contextmanager
+def map_writer(
+    path: Path, shape: tuple[int, ...], names: Sequence[str], grid: Grid, **profile: Any
+) -> Iterator[Callable[[int, int, Array], None]]:
+    """Gives a function that takes a row, a column and the (rows, columns, planes) from there."""
+    profile |= {"crs": grid.crs, "transform": rasterio.Affine(*grid.transform)}
+    profile |= {"height": shape[0], "width": shape[1], "count": len(names), "bigtiff": "if_safer"}
+
+    def write(row: int, column: int, part: Array) -> None:
+        file.write(part.transpose(2, 0, 1), window=Window(column, row, *part.shape[1::-1]))
+
+    with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES), open_raster(path, "w", **profile) as file:
         file.descriptions = tuple(names)
-        for y in range(0, rows, step):
-            part = planes[y : y + step].transpose(2, 0, 1)
-            file.write(part, window=Window(0, y, columns, part.shape[1]))
+        yield write
+
+
+def cloud_optimise(source: Path, path: Path) -> None:
+    """Copy a GeoTIFF, in compressed tiles and with overviews."""
+    options = {"compress": "deflate", "level": 1, "predictor": "yes", "resampling": "average"}
+    with rasterio.Env(GDAL_CACHEMAX=4 * GDAL_CACHE_BYTES), open_raster(source) as file:
+        copy(file, utf8_path(path), "COG", bigtiff="if_safer", num_threads="all_cpus", **options)

@@ -48,7 +48,7 @@ class Grid:
 def located(results: Iterable[Result], geometry: Any) -> Iterator[Result | Detection]:
     """With a position for each detection, from a `Grid`, a `Swath` or nothing."""
     results = iter(results)
-    while batch := [*islice(results, 64 if geometry else 1)]:  # one at a time would be slow
+    while batch := [*islice(results, 512 if geometry else 1)]:  # one at a time would be slow
         found: list[Detection] = [each for each in batch if isinstance(each, Detection)]
         if geometry and found:
             x, y = np.array([(each.x, each.y) for each in found], float).T
@@ -74,6 +74,31 @@ def metres_per_degree(lat: Any, height_m: Any = 0.0) -> tuple[Any, Any]:
     across = 6_378_137.0 / np.sqrt(flattened)
     along = across * (1 - 0.00669437999014) / flattened
     return np.radians(across + height_m) * np.cos(np.radians(lat)), np.radians(along + height_m)
+
+
+def in_metres(lon: Array, lat: Array, origin_lon: float, origin_lat: float) -> Array:
+    """(2, ...) east and north of an origin, true to scale within a survey."""
+    east, north = metres_per_degree(origin_lat)
+    return np.array([((lon - origin_lon + 180) % 360 - 180) * east, (lat - origin_lat) * north])
+
+
+def near_pairs(
+    a: Array, b: Array, reach: Array | float, most: int = 4
+) -> tuple[Array, Array, Array]:
+    """For (n, 2) points: indices into `a` and `b`, and their distances, nearest first. Each of `a`
+    is paired with its `most` nearest within its `reach`."""
+    if not len(a) or not len(b):
+        return np.zeros(0, int), np.zeros(0, int), np.zeros(0)
+    from scipy.spatial import KDTree
+
+    apart, others = KDTree(b).query(a, range(1, most + 1))
+    near = np.nonzero(apart <= np.reshape(reach, (-1, 1)))
+    order = np.argsort(apart[near], kind="stable")
+    return near[0][order], others[near][order], apart[near][order]
+
+
+def utm_around(lon: float, lat: float) -> str:
+    return f"EPSG:{(32601 if lat >= 0 else 32701) + int((lon + 180) % 360 // 6)}"
 
 
 def reproject(source: str, to: str, x: Array, y: Array) -> Array:

@@ -104,7 +104,14 @@ class NavLog:
     @cached_property
     def _clock(self) -> Array:
         assert self.ticks is not None
-        return np.polyfit(self.ticks - self.ticks[0], self.time_s - self.time_s[0], 1)
+        ticks, seconds = self.ticks - self.ticks[0], self.time_s - self.time_s[0]
+        half = len(ticks) // 2  # a first slope from medians, so that no bad row can tilt the line
+        slope = np.median(
+            (seconds[-half:] - seconds[:half]) / (ticks[-half:] - ticks[:half]).clip(1)
+        )
+        miss = abs((rest := seconds - slope * ticks) - np.median(rest))
+        kept = miss <= 10 * np.median(miss) + 1
+        return np.polyfit(ticks[kept], seconds[kept], 1)
 
 
 def log_beside(data: Path) -> Path | None:
@@ -200,7 +207,13 @@ def headwall_rows(lines: Iterable[str]) -> Array:
 
 def headwall_log(table: Array, path: Path, angles: Angles | None) -> NavLog:
     if len(table):  # before its first fix, a receiver's date is years out
-        table = table[np.abs(table[:, 7] - table[-1, 7]) < 86_400]
+        table = table[
+            np.abs(table[:, 7] - np.quantile(table[-3:, 7], 0.5, method="higher")) < 86_400
+        ]
+    if len(table) > 2:
+        before, ticks, after = table[:-2, 6], table[1:-1, 6], table[2:, 6]
+        stray = (before <= after) & ((ticks < before) | (ticks > after))
+        table = table[~np.r_[False, stray, False]]
     readings = _checked(np.c_[table[:, [4, 3, 5, 0, 1, 2]], np.full(len(table), np.nan)])
     if len(table) and (angles or angle_unit(readings, path)) == "radians":
         readings[:, 3:6] = np.degrees(readings[:, 3:6])
@@ -214,10 +227,10 @@ def _midnight(day: str) -> float:
 
 
 def angle_unit(readings: Array, path: Path) -> Angles:
-    """Degrees if an angle exceeds 2π, radians if the yaw wraps by 2π, and else whichever makes
+    """Degrees if angles exceed 2π, radians if the yaw wraps by 2π, and else whichever makes
     the yaw follow the flight's course."""
     fixed = readings[np.isfinite(readings[:, 0])]
-    if not len(fixed) or np.abs(fixed[:, 3:6]).max() > 7:
+    if not len(fixed) or np.mean(np.abs(fixed[:, 3:6]).max(1) > 7) > 0.01:
         return "degrees"
     if (np.abs(np.abs(np.diff(fixed[:, 5])) - 2 * np.pi) < 0.1).any():
         return "radians"

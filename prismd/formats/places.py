@@ -3,13 +3,14 @@
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from html import escape
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import msgspec
 
 Row = dict[str, Any]
+_FORMULA = re.compile(r"\s*[-+=@]")
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -39,19 +40,47 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
         for row in rows:
             cells = (row[column] for column in columns)
             table.writerow(
-                re.sub(r"^(?=\s*[-+=@])", "'", cell) if isinstance(cell, str) else cell
+                "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
                 for cell in cells
             )
 
 
 def write_gpx(path: Path, waypoints: Iterable[Row]) -> None:
-    """Each has `lon`, `lat`, `name`, `desc` and `sym`."""
-    namespace = "http://www.topografix.com/GPX/1/1"
-    root = ElementTree.Element("gpx", version="1.1", creator="prismd", xmlns=namespace)
-    for row in waypoints:
-        place = {key: f"{row[key]:.8f}" for key in ("lat", "lon")}
-        waypoint = ElementTree.SubElement(root, "wpt", place)
-        for key in "name", "desc", "sym":
-            ElementTree.SubElement(waypoint, key).text = _NOT_XML.sub(" ", row[key])
-    ElementTree.indent(root)
-    ElementTree.ElementTree(root).write(path, "UTF-8", xml_declaration=True)
+    """Each has `lon`, `lat`, `name`, `desc` and `colour`, which is Red or Blue."""
+    points = (
+        f'<wpt lat="{row["lat"]:.8f}" lon="{row["lon"]:.8f}"><name>{_xml(row["name"])}</name>'
+        f"<desc>{_xml(row['desc'])}</desc><sym>Flag, {row['colour']}</sym></wpt>"
+        for row in waypoints
+    )
+    start = '<gpx version="1.1" creator="prismd" xmlns="http://www.topografix.com/GPX/1/1">'
+    _write_xml(path, start, *points, "</gpx>")
+
+
+def write_kml(path: Path, waypoints: Iterable[Row], columns: Sequence[str]) -> None:
+    """The same, with more `columns`. Viewers take its texts for HTML, so they are escaped twice."""
+    styles = (
+        f'<Style id="{name}"><IconStyle><color>{colour}</color></IconStyle></Style>'
+        for name, colour in (("Red", "ff2a2aff"), ("Blue", "ffffc819"))
+    )
+
+    def data(row: Row, key: str) -> str:
+        value = _xml(escape(row[key])) if isinstance(row[key], str) else row[key]
+        return f'<Data name="{key}"><value>{value}</value></Data>' * (value not in (None, ""))
+
+    points = (
+        f"<Placemark><name>{_xml(row['name'])}</name><description>{_xml(escape(row['desc']))}"
+        f"</description><styleUrl>#{row['colour']}</styleUrl><ExtendedData>"
+        f"{''.join(data(row, key) for key in columns)}</ExtendedData>"
+        f"<Point><coordinates>{row['lon']:.8f},{row['lat']:.8f}</coordinates></Point></Placemark>"
+        for row in waypoints
+    )
+    start = '<kml xmlns="http://www.opengis.net/kml/2.2"><Document><name>candidates</name>'
+    _write_xml(path, start, *styles, *points, "</Document></kml>")
+
+
+def _write_xml(path: Path, *lines: str) -> None:
+    path.write_text("\n".join(['<?xml version="1.0" encoding="UTF-8"?>', *lines, ""]), "utf-8")
+
+
+def _xml(text: str) -> str:
+    return escape(_NOT_XML.sub(" ", text), quote=False)

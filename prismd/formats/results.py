@@ -1,10 +1,10 @@
 """The folder of results: `detections.jsonl`, `gaps.jsonl`, `score.tif` and others."""
 
-import json
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
+import msgspec
 import numpy as np
 
 from prismd import wire
@@ -25,18 +25,17 @@ class ResultFolder:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._grid, self._located = folder, grid, located or bool(grid)
         self._rows = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._logs: dict[type, BinaryIO] = {}
+        logs = {Detection: "detections.jsonl", Gap: "gaps.jsonl"}
+        self._logs = {kind: (folder / name).open("wb", buffering=0) for kind, name in logs.items()}
         self._last: Scores | None = None
         self._first = self._written = self._lines = first_line
 
     def write(self, message: Message) -> None:
         if isinstance(message, State) and message.name == "doubted":
-            self.begin()
             with (self._folder / "review.jsonl").open("ab") as review:
                 review.write(wire.to_json(message) + b"\n")
         if not isinstance(message, Detection | Gap | Scores):
             return
-        self.begin()
         if isinstance(message, Scores):
             self._last = message
             self._leave_unexamined(message, message.seq)
@@ -49,21 +48,11 @@ class ResultFolder:
         else:
             self._located |= message.lon is not None
 
-    def begin(self) -> None:
-        """Replace earlier results. A run that fails before its first message leaves them alone."""
-        if not self._logs:
-            for stale in "score.tif", "detections.geojson", "review.jsonl":
-                (self._folder / stale).unlink(missing_ok=True)
-            for kind, name in (Detection, "detections.jsonl"), (Gap, "gaps.jsonl"):
-                self._logs[kind] = (self._folder / name).open("wb", buffering=0)
-
     def close(self) -> None:
         for log in self._logs.values():
             log.close()
-        if self._logs and self._located:
-            with (self._folder / "detections.jsonl").open("rb") as lines:
-                features = map(point, map(json.loads, lines))
-                write_geojson(self._folder / "detections.geojson", features)
+        if self._located:
+            _write_places(self._folder)
         with self._rows:
             if self._last is not None:
                 self._write_scores(self._last)
@@ -84,3 +73,14 @@ class ResultFolder:
         for _ in range(self._written, until):
             self._rows.write(np.full(like.data.shape[1:], np.nan, np.float32).data)
             self._written += 1
+
+
+def write_detections(folder: Path, detections: Iterable[Detection], located: bool) -> None:
+    (folder / "detections.jsonl").write_bytes(b"".join(wire.to_json(d) + b"\n" for d in detections))
+    if located:
+        _write_places(folder)
+
+
+def _write_places(folder: Path) -> None:
+    with (folder / "detections.jsonl").open("rb") as lines:
+        write_geojson(folder / "detections.geojson", map(point, map(msgspec.json.decode, lines)))

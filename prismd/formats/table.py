@@ -1,12 +1,14 @@
 """Tables of numbers in text files, as people, spreadsheets and instruments save them."""
 
 import csv
+import io
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import filterfalse
+from itertools import filterfalse, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -179,6 +181,33 @@ def read_columns(path: Path, columns: Sequence[str]) -> Array:
     if misplaced or table.rows.shape[1] != len(columns):
         raise InputError(f"{path}: the table must have the columns {', '.join(columns)}")
     return table.rows
+
+
+def read_records(path: Path, needed: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
+    """Rows of text under a heading that has the `needed` columns, in any order and letter case.
+    Each comes with its place in the file, for messages."""
+    text = read_text(path)
+    for separator in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        rows = ([cell.strip() for cell in row] for row in reader)
+        with suppress(csv.Error):
+            for row in rows:
+                if {*needed} <= {*(names := [cell.lower().replace(" ", "_") for cell in row])}:
+                    return [
+                        (
+                            f"{path}: line {reader.line_num}",
+                            dict(zip_longest(names, r, fillvalue="")),
+                        )
+                        for r in rows
+                        if any(r) and r != row and not r[0].startswith("#")
+                    ]
+    raise InputError(f"{path}: the table must have the columns {', '.join(needed)}")
+
+
+def number_in(place: str, record: dict[str, str], column: str) -> float:
+    if not (found := NUMBER.fullmatch(record[column].replace("−", "-"))) or found[2]:
+        raise InputError(f"{place}: {column} must be a number, not {record[column][:40]!r}")
+    return float(found[1].replace(",", "."))
 
 
 def _first_word(name: str) -> str:

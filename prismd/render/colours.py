@@ -43,9 +43,9 @@ def colour_mapped(values: Array, low: float, high: float, palette: Array) -> Arr
     return cv2.applyColorMap(levels(values, low, high), palette)
 
 
-def false_colour(values: Array, clipped_percent: float = 0.5) -> Array:
+def false_colour(values: Array, scale: tuple[float, float] | None = None) -> Array:
     """Three bands on one scale, so that hues stay true. NaN is pale grey."""
-    low, high = percentiles(values, clipped_percent, 100 - clipped_percent)
+    low, high = scale or percentiles(values, 0.5, 99.5)
     return cv2.LUT(levels(values, min(low, low / 2), high), _TONES)
 
 

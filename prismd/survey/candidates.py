@@ -1,134 +1,225 @@
 """From the sightings of all files to ranked candidates, one for each object."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import count
-from typing import Any
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from prismd.formats.grid import metres_per_degree
+from prismd.formats.grid import in_metres, near_pairs
 from prismd.formats.places import Row
-from prismd.messages import Array, Detection
+from prismd.messages import Detection
 from prismd.pipeline.spectral.objects import is_doubted
 from prismd.survey.findings import is_review, sigmas_of
 
-SAME_PASS_NS = 5 * 10**9
-"""Lines this close in time share their navigation errors, whichever files they are in."""
+SAME_PASS_S, SLOWEST_M_S = 1.0, 1.0
+"""Sightings are of one pass within this time, plus what it takes to fly from one to the other."""
+CERTAIN_M, CERTAIN_PX = 0.5, 4
+"""With a relative error beyond both of these, sightings are linked and never joined."""
+MOST_LINKS = 3
 COLUMNS = (
     *("rank", "name", "tier", "label", "sigmas", "score", "lon", "lat", "error_m"),
-    *("pixels", "sightings", "file", "x", "y", "also_in", "reason", "matches"),
+    *("pixels", "sightings", "file", "x", "y", "also_in", "reason", "matches", "id", "size_cm"),
+    *("maybe_same_as", "utm_zone", "easting", "northing", "mgrs", "cluster", "change"),
+)
+SIGHTING_COLUMNS = (
+    *("candidate", "id", "tier", "label", "sigmas", "score", "lon", "lat", "error_m"),
+    *("pixels", "size_cm", "file", "x", "y", "time_ns"),
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Sighting:
+class Sighting(NamedTuple):
     file: str
     detection: Detection
+    cube: str = ""
     pixel_m: float = 0.0
+    relative_m: float = 0.0
+    """Its error radius against sightings from other passes."""
+    cut: bool = False
+    """Whether the edge of the file may hide a part of it."""
+
+    @property
+    def size_m(self) -> float:
+        """The side of a square of its area."""
+        area = _detail(self.detection, "area_px") or self.detection.pixels or 1
+        return float(self.pixel_m * area**0.5)
+
+    def row(self) -> Row:
+        seen = self.detection
+        return {
+            "tier": "review" if is_review(seen) else "detection",
+            "sigmas": sigmas_of(seen),
+            "score": float(f"{seen.score:.6g}"),
+            "size_cm": round(100 * self.size_m, 1) or None,
+            "file": self.file,
+        } | {
+            key: getattr(seen, key)
+            for key in ("label", "lon", "lat", "error_m", "pixels", "x", "y", "time_ns")
+        }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Candidate:
-    rank: int
-    name: str
     sightings: Sequence[Sighting]
     """The strongest first. It gives the candidate its place."""
+    name: str = ""
+    id: str = ""
+    linked: list["Candidate"] = field(default_factory=list)
+    """Those that may be the same object."""
 
     @property
     def best(self) -> Detection:
         return self.sightings[0].detection
 
-    @property
-    def error_m(self) -> float | None:
-        """Wide enough to hold every sighting, in case they were different objects after all."""
-        if self.best.error_m is None:
-            return None
-        places = _metres([each.detection for each in self.sightings])
-        return round(max(self.best.error_m, float(np.hypot(*(places - places[0]).T).max())), 3)
+    def row(self, rank: int) -> Row:
+        best, seen = self.sightings[0], [each.detection for each in self.sightings]
+        reasons = filter(None, (_detail(each, "reason") for each in seen))
+        known = best.row() | {
+            "rank": rank,
+            "name": self.name,
+            "sightings": len(seen),
+            "also_in": " ".join(sorted({each.file for each in self.sightings} - {best.file})),
+            "reason": next(reasons, "") * is_review(self.best),
+            "matches": "; ".join(_detail(self.best, "matches")),
+            "id": self.id,
+            "maybe_same_as": " ".join(each.name for each in self.linked if each.name),
+        }
+        return {column: known.get(column) for column in COLUMNS}
 
-    def row(self) -> Row:
-        best, file = self.best, self.sightings[0].file
-        values = (
-            *(self.rank, self.name, "review" if is_review(best) else "detection", best.label),
-            *(sigmas_of(best), float(f"{best.score:.6g}"), best.lon, best.lat, self.error_m),
-            *(best.pixels, len(self.sightings), file, best.x, best.y),
-            " ".join(sorted({each.file for each in self.sightings} - {file})),
-            next(filter(None, (_detail(each.detection, "reason") for each in self.sightings)), "")
-            * is_review(best),
-            "; ".join(_detail(best, "matches")),
-        )
-        return dict(zip(COLUMNS, values, strict=True))
+
+class Naming(NamedTuple):
+    """What a sighting's candidate was called in an earlier run."""
+
+    cube: str
+    label: str
+    x: float
+    y: float
+    id: str
+    name: str
 
 
 def _detail(detection: Detection, key: str) -> Any:
     return (detection.details or {}).get(key, "")
 
 
-def rank(sightings: Sequence[Sighting], review: int) -> tuple[list[Candidate], float | None]:
-    """All detections, all doubted and `review` other places; and the best significance left out."""
+def rank(sightings: Sequence[Sighting], review: int) -> tuple[list[Candidate], list[Candidate]]:
+    """All detections, all doubted and `review` other places, strongest first; and the rest."""
 
     def strength(each: Sighting) -> tuple[bool, float, float]:
         return is_review(each.detection), -sigmas_of(each.detection), -each.detection.score
 
-    groups = [sorted(group, key=strength) for group in _objects(sightings)]
-    groups.sort(key=lambda group: strength(group[0]))
-    sure = sum(not is_review(group[0].detection) for group in groups)
+    found = _objects(sorted(sightings, key=strength))
     weak = [
-        n for n, g in enumerate(groups) if n >= sure and not any(is_doubted(s.detection) for s in g)
+        c
+        for c in found
+        if is_review(c.best) and not any(is_doubted(s.detection) for s in c.sightings)
     ]
     left_out = {*weak[review:]}
-    listed = [group for n, group in enumerate(groups) if n not in left_out]
-    names = [f"D{n + 1:03}" if n < sure else f"R{n - sure + 1:03}" for n in range(len(listed))]
-    best = sigmas_of(groups[weak[review]][0].detection) if left_out else None
-    return list(map(Candidate, count(1), names, listed)), best
+    return [each for each in found if each not in left_out], weak[review:]
 
 
-def _objects(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
-    """Join the nearest pairs first. Objects that one pass shows apart are never joined."""
-    located = [each for each in sightings if each.detection.lon is not None]
+def name(candidates: Sequence[Candidate], earlier: Sequence[Naming]) -> None:
+    """What an earlier run saw in the same pixels keeps its id, and within its tier its name."""
+    owners = [(each, seen) for each in candidates for seen in each.sightings]
+    keys = [(s.cube, s.detection.label, s.detection.x, s.detection.y) for _, s in owners]
+    keys += [each[:4] for each in earlier]
+    _, kinds = np.unique([cube + label for cube, label, _, _ in keys], return_inverse=True)
+    places = np.reshape([key[2:] for key in keys], (-1, 2)) + kinds[:, None] * [1e6, 0]
+    reach = np.array([2 + (seen.detection.pixels or 1) ** 0.5 / 2 for _, seen in owners])
+    taken = set()
+    for mine, theirs in zip(
+        *near_pairs(places[: len(owners)], places[len(owners) :], reach)[:2], strict=True
+    ):
+        candidate, before = owners[mine][0], earlier[theirs]
+        if not candidate.id and before.id not in taken:
+            candidate.id, candidate.name = before.id, before.name
+            taken.add(before.id)
+    numbers = {
+        letter: max((int(e.name[1:]) for e in earlier if taken and e.name[0] == letter), default=0)
+        for letter in "DR"
+    }
+    for each in candidates:
+        if not each.name.startswith(letter := "R" if is_review(each.best) else "D"):
+            numbers[letter] += 1
+            each.name = f"{letter}{numbers[letter]:03}"
+        first = min(each.sightings, key=lambda seen: (is_review(seen.detection), seen.cube))
+        key = first.cube, first.detection.label, int(first.detection.x), int(first.detection.y)
+        while not each.id:
+            key = (new := "c" + hashlib.sha256(repr(key).encode()).hexdigest()[:9]), *key[1:]
+            each.id = "" if new in taken else new
+        taken.add(each.id)
+
+
+def _objects(sightings: Sequence[Sighting]) -> list[Candidate]:
+    """Join the nearest pairs first, but never objects that one pass shows apart."""
     # A cube that lies on a map has no times, so it is a pass of its own, long before any other.
-    long_ago = {each.file: -(10**18) + n * SAME_PASS_NS for n, each in enumerate(located)}
-    moments = [each.detection.time_ns or long_ago[each.file] for each in located]
-    groups = [[index] for index in range(len(located))]
-    for a, b, touching in _pairs(located, np.array(moments)):
+    long_ago = {each.file: -1e6 * (n + 1) for n, each in enumerate(sightings)}
+    moments = [each.detection.time_ns / 1e9 or long_ago[each.file] for each in sightings]
+    groups, links = [[index] for index in range(len(sightings))], []
+    for a, b, touching, certain in _pairs(sightings, moments):
         mine, theirs = groups[a], groups[b]
-        apart = (abs(moments[m] - moments[t]) < SAME_PASS_NS for m in mine for t in theirs)
-        if mine is not theirs and (touching or not any(apart)):
+        apart = (abs(moments[m] - moments[t]) < SAME_PASS_S for m in mine for t in theirs)
+        if mine is theirs or (not touching and any(apart)):
+            continue
+        if certain:
             mine += theirs
             for index in theirs:
                 groups[index] = mine
-    joined = [[located[i] for i in group] for at, group in enumerate(groups) if group[0] == at]
-    return joined + [[each] for each in sightings if each.detection.lon is None]
+        else:
+            links.append((a, b))
+    found = {
+        first: Candidate([sightings[index] for index in sorted(group)])
+        for first, group in enumerate(groups)
+        if min(group) == first
+    }
+    for a, b in links:
+        one, other = found[min(groups[a])], found[min(groups[b])]
+        if (
+            one is not other
+            and other not in one.linked
+            and min(len(one.linked), len(other.linked)) < MOST_LINKS
+        ):
+            one.linked.append(other)
+            other.linked.append(one)
+    return [*found.values()]
 
 
-def _pairs(sightings: Sequence[Sighting], moments: Array) -> Iterable[tuple[int, int, bool]]:
-    """Those that may be one object, and whether one pass saw them touch, as in a pitch back."""
-    if len({(each.file, each.detection.time_ns) for each in sightings}) < 2:
-        return ()
-    import shapely
-
-    seen = [each.detection for each in sightings]
-    places, pixel_m = _metres(seen), np.array([each.pixel_m for each in sightings])
-    size = pixel_m * np.sqrt([each.pixels or 1 for each in seen])
-    reach = np.array([each.error_m for each in seen]) + size / 2**0.5
-    points = np.asarray(shapely.points(places))
-    a, b = shapely.STRtree(points).query(points, "dwithin", 2 * reach)
-    wider = (reach[a] > reach[b]) | ((reach[a] == reach[b]) & (a < b))  # each pair once
-    a, b = a[wider], b[wider]
-    distance = np.hypot(*(places[a] - places[b]).T)
-    timed, doubt = np.array([(each.time_ns != 0, is_review(each)) for each in seen], np.int8).T
-    _, label = np.unique([each.label for each in seen], return_inverse=True)
-    same = abs(moments[a] - moments[b]) < SAME_PASS_NS
-    near_m = np.minimum(size[a], size[b]) + pixel_m[a]
-    touching = (timed[a] > 0) & (label[a] == label[b]) & (distance <= near_m)
-    kept = np.flatnonzero((distance <= reach[a] + reach[b]) & (touching | ~same))
-    order = kept[np.lexsort((distance[kept], (doubt[a] + doubt[b])[kept], ~same[kept]))]
-    return zip(a[order], b[order], same[order], strict=True)
-
-
-def _metres(detections: Sequence[Detection]) -> Array:
-    """(n, 2): east and north of the first."""
-    lon, lat = np.array([(each.lon, each.lat) for each in detections], float).T
-    east, north = metres_per_degree(lat)
-    return np.column_stack([((lon - lon[0] + 180) % 360 - 180) * east, (lat - lat[0]) * north])
+def _pairs(
+    sightings: Sequence[Sighting], moments: list[float]
+) -> Iterator[tuple[int, int, bool, bool]]:
+    """Those that may be one object; whether one pass saw them touch, as in a pitch back; and
+    whether they are certainly one. The certain ones come first."""
+    index = np.flatnonzero([each.detection.lon is not None for each in sightings])
+    if len({*(time_s := np.array(moments)[index])}) < 2:
+        return iter(())
+    seen = [sightings[n] for n in index.tolist()]
+    lon, lat, pixel_m, error_m, size, cut, weak = np.array(
+        [
+            (
+                s.detection.lon,
+                s.detection.lat,
+                s.pixel_m,
+                s.relative_m,
+                s.size_m,
+                s.cut,
+                is_review(s.detection),
+            )
+            for s in seen
+        ]
+    ).T
+    _, label = np.unique([each.detection.label for each in seen], return_inverse=True)
+    places = in_metres(lon, lat, lon[0], lat[0]).T
+    a, b, apart = near_pairs(places, places, 3 * (error_m + 2 * pixel_m) + size, 12)
+    small, large = np.minimum(size[a], size[b]), np.maximum(size[a], size[b])
+    same = abs(time_s[a] - time_s[b]) < SAME_PASS_S + apart / SLOWEST_M_S
+    touching = same & (time_s[a] > 0) & (apart <= small + pixel_m[a])
+    error = np.hypot(error_m[a], error_m[b])
+    alike = (large <= 2 * (small + pixel_m[a])) | (cut[a] + cut[b] + weak[a] + weak[b] > 0)
+    near = apart <= error + pixel_m[a] + large / 2
+    sharp = error <= np.maximum(CERTAIN_M, CERTAIN_PX * pixel_m[a])
+    certain = (label[a] == label[b]) & (touching | (alike & near & sharp))
+    kept = np.flatnonzero((a != b) & (touching | (~same & (near | sharp))))
+    kept = kept[np.lexsort(((weak[a] + weak[b])[kept], ~same[kept], ~certain[kept]))]
+    columns = index[a], index[b], touching, certain
+    return zip(*(each[kept].tolist() for each in columns), strict=True)

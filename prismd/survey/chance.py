@@ -8,6 +8,7 @@ That keeps the pixel's noise, which a plain mixture would shrink.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from prismd.formats.cube import Cube
@@ -28,6 +29,7 @@ SHADE = 0.6
 WRONG_LEVEL, WRONG_SHAPE = 0.3, 0.15
 """The deviations of a wrong spectrum's logarithm: in brightness, and in a smooth bend."""
 MAX_CURVES = 8
+MAPPED_FILLS = (0.3, 1.0, 4.0)
 
 
 class Trials(Record, frozen=True, kw_only=True):
@@ -39,6 +41,8 @@ class Trials(Record, frozen=True, kw_only=True):
     """Whether its spectrum differs from the target's."""
     sigmas: list[float]
     detected: list[bool]
+    brightness: list[float]
+    """Of the ground's colour there."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +58,16 @@ class ChanceCurve:
 
 
 def plant(
-    cube: Cube, fitted: CubeDetector, score: Array, detections: Sequence[Detection]
+    cube: Cube,
+    fitted: CubeDetector,
+    score: Array,
+    detections: Sequence[Detection],
+    colours: Array,
+    step: int,
 ) -> Trials | None:
-    """Score copies of strips from all over the cube, with targets planted along their middles."""
+    """Score copies of strips from all over the cube, with targets planted along their middles.
+
+    `colours` are of every `step`th pixel."""
     (lines, samples, _), bands = cube.data.shape, fitted.scene.basis.bands
     labels = fitted.targets.labels
     classes = [*dict.fromkeys(labels)]
@@ -93,6 +104,9 @@ def plant(
         wrong=wrong.tolist(),
         sigmas=sigmas.tolist(),
         detected=(sigmas > needed).tolist(),
+        brightness=colours[middles // step, np.concatenate([x for _, x in strips]) // step]
+        .mean(1)
+        .tolist(),
     )
 
 
@@ -176,7 +190,7 @@ def curves(
     """Pool the files' trials, each weighted by its examined pixels."""
     if not files:
         return []
-    target, fill, wrong, sigmas, detected = (
+    target, fill, wrong, sigmas, detected, _ = (
         np.concatenate([getattr(trials, name) for trials, _ in files])
         for name in Trials.__struct_fields__
     )
@@ -197,3 +211,17 @@ def curves(
             columns = exact, shares(right, listed), [*map(min, exact, shares(bent, detected))]
             found.append(ChanceCurve(name, *columns, int(right.sum()) // len(FILLS)))
     return found
+
+
+def by_brightness(trials: Trials) -> tuple[Array, Array]:
+    """The bounds between the darker, middle and brighter third of a file's ground; and for each
+    third the chance at the `MAPPED_FILLS`, of the hardest target, with its spectrum off or not."""
+    target, fill, wrong, _, detected, brightness = map(np.array, msgspec.structs.astuple(trials))
+    bounds = np.nanquantile(brightness, [1 / 3, 2 / 3])
+    hits, counts = np.zeros((2, 3, len(FILLS), 2, min(target.max() + 1, MAX_CURVES)))
+    at = np.searchsorted(bounds, brightness), fill, wrong * 1, target % MAX_CURVES
+    np.add.at(hits, at, detected)
+    np.add.at(counts, at, 1)
+    upper = np.array([*map(FILLS.index, MAPPED_FILLS)])
+    hits, counts = (each[:, upper] + each[:, upper - 1] for each in (hits, counts))
+    return bounds, (hits / (counts + 1)).min((2, 3))  # one miss is assumed among few trials

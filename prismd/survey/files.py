@@ -11,6 +11,7 @@ from pathlib import Path
 from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.cube import is_tiff, stored_cube
+from prismd.formats.run_folder import written_by_prismd
 from prismd.text import printable
 
 log = logging.getLogger(__name__)
@@ -22,11 +23,6 @@ STACK = (
     "(`gdal_merge.py -separate`)"
 )
 ENVI_DATA = re.compile(r"(?i)raw_\d+|.*\.(raw|bi[lp]|bsq|hyspex)")
-OUTPUTS = (
-    *("candidates.csv", "candidates.geojson", "candidates.gpx", "chance.csv"),
-    *("coverage.geojson", "map.tif", "report.html"),
-)
-"""What the survey as a whole writes. With one input, that is in the input's own folder."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +51,6 @@ def list_files(
     for given in inputs:
         for path in _within(given, suffixes, skipped) if given.is_dir() else [given]:
             paths.setdefault(_identity(path), path)
-    for name in *OUTPUTS, "score.tif":
-        if (out / name).resolve() in {*paths, *skipped}:
-            raise InputError(
-                f"{out / name} is an input, which a result would replace; change --out"
-            )
     if suffixes == CUBES and len(paths) > 1:
         _refuse_bands(paths.values())
     names = _apart([path.stem for path in paths.values()], [key.parent.name for key in paths])
@@ -105,13 +96,13 @@ def _apart(names: list[str], prefixes: list[str]) -> list[str]:
 
 
 def _within(folder: Path, suffixes: Collection[str], skipped: set[Path]) -> list[Path]:
-    """Without Headwall's and Specim's references, or our own maps. Data that has lost its header,
+    """Without the makers' references, or our own results. Data that has lost its header,
     as in a power cut, is listed so that it fails aloud."""
-    ours = ("score.tif", "map.tif") if (folder / "report.html").is_file() else ()
+    ours = written_by_prismd(folder)
     found = [
         each
         for each in sorted(folder.iterdir(), key=envi.natural_order)
-        if each.name not in ours
+        if each not in ours
         and not each.name.lower().startswith((".", "darkref", "whiteref"))
         and each.is_file()
         and (each.suffix.lower() in suffixes or (".hdr" in suffixes and _is_orphan(each)))

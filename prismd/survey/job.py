@@ -12,7 +12,8 @@ from prismd.formats import envi
 from prismd.formats.cube import Cube, is_tiff, open_cube
 from prismd.formats.library import labels_of
 from prismd.formats.line_times import times_beside
-from prismd.formats.navigation import log_beside
+from prismd.formats.navigation import NavLog, log_beside
+from prismd.formats.spectrum import split_choice
 from prismd.pipeline.file_chain import FileChain
 from prismd.pipeline.geo.stage import GeoreferenceStage
 from prismd.pipeline.geo.swath import Geometry
@@ -51,16 +52,36 @@ class Job:
     def chain(self) -> FileChain:
         return FileChain(self.stages)
 
+    @cached_property
+    def places(self) -> GeoreferenceStage | None:
+        return next(
+            (each for each in self.chain.stages if isinstance(each, GeoreferenceStage)), None
+        )
+
     def geometry(self, cube: Cube) -> Geometry | None:
-        stages = (each for each in self.chain.stages if isinstance(each, GeoreferenceStage))
-        return cube.grid or next((each.swath(cube) for each in stages), None)
+        return cube.grid or (self.places.swath(cube) if self.places else None)
+
+    def log_for(self, path: Path) -> NavLog:
+        assert self.places
+        return self.places.log_for(path.with_suffix("") if path.suffix == ".hdr" else path)
+
+    @staticmethod
+    def data_of(path: Path) -> Path:
+        return path if is_tiff(path) else envi.find_files(path)[1]
+
+    def as_searched(self, path: Path) -> Cube:
+        """After the stages that come before the detector."""
+        return self.chain.run(self.open(path.absolute()), self.detector_at)[0]
+
+    def named_files(self) -> list[Path]:
+        given = leaves([each.model_dump() for each in self.stages])
+        return [split_choice(each)[0] for each in given if isinstance(each, Path)]
 
     def fingerprint(self, path: Path) -> str:
         """Changes with anything that a file's results depend on, the program included."""
-        data = path if is_tiff(path) else envi.find_files(path)[1]
+        data = self.data_of(path)
         beside = [data, log_beside(data), times_beside(data), data.with_name("settings.txt")]
-        given = leaves([beside, *(each.model_dump() for each in self.stages)])
-        named = (each for each in given if isinstance(each, Path))
+        named = [*filter(None, beside), *self.named_files()]
         files = (f for each in named for f in (each, *envi.companions(each)) if f.is_file())
         versions = [(f, f.stat().st_size, f.stat().st_mtime_ns) for f in files]
         spectra = [(each.name, each.as_csv()) for each in (*self.spectra, *self._rejects)]

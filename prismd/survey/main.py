@@ -1,18 +1,33 @@
 """The survey from start to finish, told to a person at a terminal."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
+from prismd.formats import envi
 from prismd.formats.area import read_area
-from prismd.survey.files import OUTPUTS, File, fail, list_files
-from prismd.survey.findings import Findings, earlier_findings, is_review
+from prismd.formats.run_folder import EARLIER, RunFolder
+from prismd.survey.changes import CHANGES, read_earlier
+from prismd.survey.control import read_control
+from prismd.survey.files import File, fail, list_files
+from prismd.survey.findings import CHECKED, STATE, Findings, earlier_findings, is_review
 from prismd.survey.job import Job
+from prismd.survey.products import (
+    NAMINGS,
+    OF_A_FILE,
+    OF_A_STRIP,
+    PRODUCTS,
+    Written,
+    read_namings,
+    write_products,
+)
 from prismd.survey.report import write_report
 from prismd.survey.run import examine_files
-from prismd.survey.survey import Survey
+from prismd.survey.survey import Site, Survey
 from prismd.survey.tally import Tally
+from prismd.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -21,16 +36,50 @@ def run_survey(
     job: Job,
     inputs: Sequence[Path],
     out: Path,
+    *,
+    site: str | None = None,
     area: Path | None = None,
+    control: Path | None = None,
+    compare: Path | None = None,
+    strips: bool = False,
     scheduler: str | None = None,
-) -> None:
+) -> Survey:
     """Write all results. A file that fails is named in them, and in an `InputError` at the end."""
-    files, outline = list_files(inputs, out, aids=job.chain.aids), read_area(area) if area else None
-    done: dict[File, Findings] = {}
-    failed: dict[File, str] = {}
+    files = list_files(inputs, out, aids=job.chain.aids)
+    known = Site(
+        printable(site or files[0].path.absolute().parent.name),
+        read_area(area) if area else None,
+        read_control(control, [file.name for file in files]) if control else (),
+        read_earlier(compare) if compare else None,
+        read_namings(out, compare),
+    )
+    paths = [out / name for name in (*PRODUCTS, NAMINGS, "report.html")]
+    paths += [file.folder / name for file in files for name in OF_A_FILE + OF_A_STRIP * strips]
+    given = [*job.named_files(), *filter(None, [area, control]), *(file.path for file in files)]
+    run = RunFolder(out, paths, [*given, *(each for p in given for each in envi.companions(p))])
     kept = {
         file: found for file in files if len(files) > 1 and (found := earlier_findings(job, file))
     }
+    run.begin({file.folder / name for file in kept for name in (*CHECKED, STATE)})
+    done, failed = _examine(job, files, kept, scheduler)
+    if not done:
+        if (out / EARLIER).is_dir():
+            log.warning("this run has no results; those of the one before are in %s", out / EARLIER)
+        fail(failed)
+    survey = Survey(job, done, failed, known)
+    written = write_products(survey, out, strips)
+    write_report(survey, written, out)
+    run.complete()
+    _conclude(survey, written, out)
+    fail(failed)
+    return survey
+
+
+def _examine(
+    job: Job, files: list[File], kept: dict[File, Findings], scheduler: str | None
+) -> tuple[dict[File, Findings], dict[File, str]]:
+    done: dict[File, Findings] = {}
+    failed: dict[File, str] = {}
     waiting = [file for file in files if file not in kept]
     for file, outcome in chain(kept.items(), examine_files(job, waiting, scheduler)):
         count = f"[{len(done) + len(failed) + 1}/{len(files)}] " * (len(files) > 1)
@@ -39,25 +88,28 @@ def run_survey(
             if count:
                 print(f"{count}{file.path}: failed", flush=True)
             continue
-        if not done:  # what an earlier run wrote must not pass for this one's
-            for name in OUTPUTS:
-                (out / name).unlink(missing_ok=True)
         done[file] = outcome
         again = " (done before)" * (file in kept)
         print(f"{count}{file.path}: {_tally(outcome)}{again} → {file.folder}", flush=True)
         if outcome.light.startswith("estimated"):
             print(f"The light was {outcome.light}.")
-        for note in filter(None, [outcome.caution, *outcome.notes]):
-            log.warning("%s: %s", file.name, note)
-    failed = {file: failed[file] for file in files if file in failed}
-    if done:
-        survey = Survey(job, {file: done[file] for file in files if file in done}, failed, outline)
-        survey.write(out)
-        write_report(survey, out / "report.html")
-        sure, doubtful = map(len, survey.tiers)
-        counts = f"{sure:,} candidate{'s' * (sure != 1)} and {doubtful:,} to review"
-        print(f"{counts} → {out / 'report.html'}")
-    fail(failed)
+        if outcome.caution:
+            log.warning("%s: %s", file.name, outcome.caution)
+    return {f: done[f] for f in files if f in done}, {f: failed[f] for f in files if f in failed}
+
+
+def _conclude(survey: Survey, written: Written, out: Path) -> None:
+    if survey.alignment and survey.alignment.settings:
+        print(f"{survey.alignment.summary}. For the georeference stage:")
+        print(*(f"  {line}" for line in survey.alignment.settings), sep="\n")
+    if written.changes is not None:
+        counts = Counter(row["change"] for row in written.changes)
+        print("Since the earlier survey:", ", ".join(f"{counts[k]:,} {k}" for k in CHANGES))
+    sure, doubtful = map(len, survey.tiers)
+    found = f"{sure:,} candidate{'s' * (sure != 1)} and {doubtful:,} to review"
+    print(f"{found} → {out / 'report.html'}", flush=True)
+    for warning in survey.warnings:
+        log.warning("%s", warning)
 
 
 def _tally(found: Findings) -> str:

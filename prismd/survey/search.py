@@ -11,6 +11,7 @@ from prismd.errors import InputError, explain
 from prismd.formats.cube import Cube
 from prismd.formats.images import SUFFIXES, open_image
 from prismd.formats.results import ResultFolder
+from prismd.formats.run_folder import OF_A_SOURCE, RunFolder
 from prismd.messages import Array, Detection, Sensor
 from prismd.pipeline.file_chain import FileChain
 from prismd.render.annotations import with_boxes
@@ -28,12 +29,18 @@ def search_files(
 ) -> None:
     """A file that fails is named in an `InputError` at the end."""
     problems: dict[File, str] = {}
-    for file in list_files(inputs, out, {*SUFFIXES, *CUBES}, chain.aids):
+    files = list_files(inputs, out, {*SUFFIXES, *CUBES}, chain.aids)
+    paths = (file.folder / name for file in files for name in (*OF_A_SOURCE, "boxes.jpg"))
+    run = RunFolder(out, paths, [*chain.aids, *(file.path for file in files)])
+    run.begin()
+    for file in files:
         try:
             tally = search(chain, open_image(file.path, camera), file.folder)
             print(f"{file.path}: {tally} → {file.folder}")
         except (InputError, OSError, FloatingPointError) as error:
             problems[file] = explain(error)
+    if len(problems) < len(files):
+        run.complete()
     fail(problems)
 
 
@@ -41,7 +48,6 @@ def search(chain: FileChain, cube: Cube, folder: Path) -> Tally:
     (made, results), tally = chain.run(cube), Tally()
     detections: list[Detection] = []
     with closing(ResultFolder(folder, cube.grid)) as files:
-        files.begin()
         for each in results:
             if isinstance(each, Detection):
                 detections.append(each := replace(each, seq=len(detections)))

@@ -1,38 +1,61 @@
-"""Joining the files' findings into the survey's candidates, coverage and maps."""
+"""Joining the files' findings into the survey's candidates and coverage."""
 
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from prismd.formats import places
+from prismd.formats.cube import stored_cube
+from prismd.formats.grid import located
+from prismd.formats.navigation import log_beside
+from prismd.formats.places import Row
+from prismd.pipeline.geo.swath import Geometry, Swath, pixel_size_m
 from prismd.pipeline.spectral.objects import is_doubted
 from prismd.survey import chance
-from prismd.survey.candidates import COLUMNS, Sighting, rank
+from prismd.survey.candidates import Naming, Sighting, name, rank
+from prismd.survey.control import ControlPoint
 from prismd.survey.files import File
 from prismd.survey.findings import Findings, is_review, sigmas_of
 from prismd.survey.job import MAX_REVIEW, Job
 
+if TYPE_CHECKING:
+    from prismd.survey.alignment import Alignment
+    from prismd.survey.maps import SurveyMap
+
 LEAST_REVIEW, PIXELS_PER_REVIEW = 10, 50_000
+
+
+@dataclass(frozen=True)
+class Site:
+    """What is known before the flight."""
+
+    name: str = ""
+    area: Any = None
+    control: Sequence[ControlPoint] = ()
+    earlier: list[Row] | None = None
+    """The candidates to compare with."""
+    namings: Sequence[Naming] = ()
 
 
 class Survey:
     def __init__(
-        self, job: Job, done: dict[File, Findings], failed: dict[File, str], area: Any
+        self, job: Job, done: dict[File, Findings], failed: dict[File, str], site: Site
     ) -> None:
-        self.job, self.files, self.failed, self.ground = job, done, failed, None
-        if located := {file: found for file, found in done.items() if found.pixel_m}:
-            from prismd.survey.maps import SurveyMap
-
-            self.ground = SurveyMap(job, located, area)
+        self.job, self.files, self.failed, self.site = job, done, failed, site
+        self.ground: SurveyMap | None = None
+        self.alignment: Alignment | None = None
+        self.geometries: dict[File, Geometry] = {}
+        if any(found.pixel_m for found in done.values()):
+            self._place()
         pixels = sum(found.examined_pixels for found in done.values())
         usual = min(max(pixels // PIXELS_PER_REVIEW, LEAST_REVIEW), MAX_REVIEW)
-        sightings = [
-            Sighting(file.name, each, found.pixel_m or 0)
-            for file, found in done.items()
-            for each in found.sightings
-        ]
-        self.candidates, left_out = rank(sightings, usual if job.review is None else job.review)
+        sightings = [each for file in done for each in self._sightings(file)]
+        self.candidates, self.left_out = rank(
+            sightings, usual if job.review is None else job.review
+        )
+        name(self.candidates, site.namings)
+        self.rows = {each: each.row(n) for n, each in enumerate(self.candidates, 1)}
         self.tiers = [[c for c in self.candidates if is_review(c.best) == r] for r in (False, True)]
         cuts = [  # where a file had more places than it kept
             sigmas_of(found.sightings[-1])
@@ -40,49 +63,80 @@ class Survey:
             if sum(is_review(each) - is_doubted(each) for each in found.sightings)
             == job.kept_for_review
         ]
-        lowest = max(left_out or 0, job.options.review_sigmas, *cuts)
+        lowest = max(
+            job.options.review_sigmas, *cuts, *(sigmas_of(c.best) for c in self.left_out[:1]), 0
+        )
         self.review_sigmas = min(lowest, job.options.sigmas)
         """Every place above this is listed."""
         self.curves = self._curves(*done.values())
         self.own_curves = {file: self._curves(found) for file, found in done.items()}
+        self.warnings = [*self._warnings()]
+        """All that makes the survey less complete than it looks."""
+
+    def _place(self) -> None:
+        from prismd.survey.alignment import align
+        from prismd.survey.maps import SurveyMap
+        from prismd.survey.strips import Strip
+
+        cubes = (
+            (file, stored_cube(file.path)) for file, found in self.files.items() if found.pixel_m
+        )
+        strips = [
+            Strip(file, self.files[file], geometry, cube.data.shape[0])
+            for file, cube in cubes
+            if (geometry := self.job.geometry(cube))
+        ]
+        self.alignment = align(strips, self.site.control)
+        self.geometries = {strip.file: strip.geometry for strip in self.alignment.strips}
+        lost = (file.path for file in self.failed)
+        self.ground = SurveyMap(self.job, self.alignment.strips, lost, self.site.area)
+
+    def _sightings(self, file: File) -> Iterator[Sighting]:
+        found, geometry = self.files[file], self.geometries.get(file)
+        seen = [*located(found.sightings, geometry)]
+        relative_m, pixel_m = np.array([each.error_m or 0 for each in seen]), 0.0
+        if geometry:
+            pixel_m = float(np.prod(pixel_size_m(geometry, found.lines, found.samples)) ** 0.5)
+        if isinstance(geometry, Swath) and self.alignment:
+            moments_s = geometry.moment_s(np.array([each.y for each in seen]))
+            relative_m = np.fmin(relative_m, self.alignment.relative_m(moments_s))
+        for each, error_m in zip(seen, relative_m.tolist(), strict=True):
+            x0, y0, x1, y1 = each.box
+            cut = not (x0 > 0 and y0 > 0 and x1 < found.samples and y1 < found.lines)
+            yield Sighting(file.name, each, found.cube, pixel_m, error_m, cut)
 
     def _curves(self, *files: Findings) -> list[chance.ChanceCurve]:
         trials = [(found.trials, found.examined_pixels) for found in files if found.trials]
         return chance.curves(trials, self.job.labels, self.review_sigmas)
 
-    def write(self, out: Path) -> None:
-        rows = [each.row() for each in self.candidates]
-        places.write_csv(out / "candidates.csv", COLUMNS, rows)
+    def _warnings(self) -> Iterator[str]:
         for file, found in self.files.items():
-            _write_chance(file.folder, self.own_curves[file], found.pixel_m)
-        _write_chance(out, self.curves, self.ground.pixel_m if self.ground else None)
-        if self.ground:
-            placed = (row for row in rows if row["error_m"] is not None)
-            places.write_geojson(out / "candidates.geojson", map(places.point, rows))
-            places.write_gpx(out / "candidates.gpx", map(_waypoint, placed))
-            self.ground.write(out)
+            yield from (f"{file.name}: {text}" for text in (*found.faults, *self._unplaced(file)))
+        if self.ground and (count := sum(row["lon"] is None for row in self.rows.values())):
+            yield f"{count:,} of the candidates have no position, and are on no map"
+        if self.alignment and self.alignment.failed:
+            twice = any(each.linked for each in self.candidates)
+            yield self.alignment.summary + ". An object may be listed once for each pass" * twice
 
-
-def _waypoint(row: places.Row) -> places.Row:
-    text = "{label}, {tier}, {sigmas:.1f} sigma, within {error_m:.2f} m".format_map(row)
-    return row | {"desc": text, "sym": "Flag, Blue" if row["tier"] == "review" else "Flag, Red"}
-
-
-def _write_chance(folder: Path, curves: list[chance.ChanceCurve], pixel_m: float | None) -> None:
-    columns = "target", "fill", "detected", "detected_or_in_review", "detected_if_wrong", "size_cm"
-    rows = [
-        (
-            each.name,
-            fill,
-            *np.round(shares, 3).tolist(),
-            pixel_m and round(100 * pixel_m * fill**0.5, 1),
-        )
-        for each in curves
-        for fill, *shares in zip(
-            chance.FILLS, each.detected, each.reviewed, each.if_wrong, strict=True
-        )
-    ]
-    if rows:
-        places.write_csv(
-            folder / "chance.csv", columns, (dict(zip(columns, row, strict=True)) for row in rows)
-        )
+    def _unplaced(self, file: File) -> Iterator[str]:
+        geometry, found = self.geometries.get(file), self.files[file]
+        lines = self.ground.unplaced.get(file.name) if self.ground else None
+        if lines or (not geometry and self.job.places):
+            yield (
+                f"{lines or found.lines:,} of {found.lines:,} lines have no position, and "
+                "are on no map: the log has no fix then, or their rays miss the given ground"
+            )
+        elif not geometry and (log := log_beside(self.job.data_of(file.path))):
+            how = "give the lens and the ground's height (--fov and --ground, or --config)"
+            yield f"for positions from {log.name}, {how}"
+        if not isinstance(geometry, Swath):
+            return
+        if count := geometry.track.distrusted:
+            yield f"{count:,} of the navigation's readings jump impossibly, and count as lost"
+        pixel_m, step_m = pixel_size_m(geometry, found.lines, found.samples)
+        unseen_m = step_m * (1 - (found.exposure_us or np.inf) / 1e6 / geometry.period_s) - pixel_m
+        if unseen_m > pixel_m / 4:
+            yield (
+                f"between one line and the next, {100 * unseen_m:.2g} cm of ground went unseen, "
+                "which the coverage does not show; fly slower or take lines faster"
+            )

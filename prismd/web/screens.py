@@ -14,7 +14,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from prismd.messages import Array, Detection, Frame, Scores
-from prismd.render.colours import data_url, false_colour
+from prismd.render.colours import data_url, false_colour, percentiles
 from prismd.render.cubes import colour_bands
 from prismd.render.panels import ImagePanel, frame_panels, score_panel
 
@@ -130,7 +130,9 @@ class Waterfall:
 
         def crop() -> PanelRow:
             rows = self._rows(noted, top, lines)
-            return PanelRow(extent, [ImagePanel("Colour", false_colour(rows, 0))])
+            return PanelRow(
+                extent, [ImagePanel("Colour", false_colour(rows, percentiles(rows, 0, 100)))]
+            )
 
         return DetectionView(crop, spectrum)
 

@@ -1,20 +1,24 @@
 """Geometry against cases worked out by hand: a camera 100 m above flat ground at 45° N."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import rasterio
 import shapely
+from msgspec.structs import replace
 from pyproj import Geod
 
 from prismd.errors import InputError
-from prismd.formats.grid import Grid
+from prismd.formats.grid import WGS84, Grid, reproject
 from prismd.formats.navigation import NavLog
 from prismd.messages import Detection, Frame, Idle, Pose, Sensor, State
 from prismd.pipeline.geo.camera import CameraModel, CameraOptions
 from prismd.pipeline.geo.coverage import combine, outline
-from prismd.pipeline.geo.mosaic import Mosaic
+from prismd.pipeline.geo.mosaic import Window, mesh
 from prismd.pipeline.geo.stage import Georeference
 from prismd.pipeline.geo.track import Track
+from prismd.pipeline.stage import Chain
 from prismd.settings import validated
 
 EARTH = Geod(ellps="WGS84")
@@ -169,6 +173,67 @@ def test_the_top_of_an_image_is_forward_and_the_swath_is_reported():
     assert east_north(placed.lon, placed.lat) == pytest.approx((0, 20), abs=0.002)
 
 
+@pytest.mark.parametrize("rate_hz", [5, 100])
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(
+    "fault", [{"north_m": 67}, {"north_m": 3}, {"roll_deg": 40}, {"altitude_m": 0}]
+)
+def test_a_bad_reading_gives_the_true_position_or_none(rate_hz, rows, fault):
+    poses = [pose(n / rate_hz, 3 * n / rate_hz) for n in range(10 * rate_hz)]
+    for n in range(5 * rate_hz, 5 * rate_hz + rows):
+        poses[n] = pose(
+            n / rate_hz, **fault | {"north_m": 3 * n / rate_hz + fault.get("north_m", 0)}
+        )
+    seconds, track = np.arange(4, 6, 0.005), Track(NavLog.of(poses))
+    at = CameraModel(CameraOptions(ground_m=200)).cast(track, seconds, np.array(30.0), 100)
+    known = np.isfinite(at.lon)
+    misses = [
+        np.subtract(east_north(*p), (30, 3 * s)) for *p, s in np.c_[at.lon, at.lat, seconds][known]
+    ]
+    assert np.abs(misses).max() < 0.05
+    assert known.mean() > (0.99 if rate_hz == 100 else 0.5)
+    assert track.distrusted == rows
+
+
+def test_a_jump_that_stays_widens_the_error_on_both_sides():
+    poses = [pose(n / 10, n / 5 + 2 * (n > 50), error_m=0.02) for n in range(100)]
+    options = {"attitude_error_deg": 0, "position_error_m": 0.02}
+    assert all(cast(poses, seconds, **options).error_m >= 2 for seconds in (2.0, 8.0))
+
+
+@pytest.mark.parametrize("stepping", [(Frame,), (Pose,), (Frame, Pose)])
+def test_a_clock_that_steps_back_moves_no_detection(stepping):
+    stage, out = Georeference(fov_deg=90, ground_m=200, position_error_m=0.5).build(), []
+    through(stage, pose(10, 25))
+    for seq in range(100, 250):
+        for each in pose(seq / 10 + 0.1, 2.5 * (seq / 10 + 0.1)), line(seq):
+            step_ns = 4 * 10**9 * (seq >= 180 and isinstance(each, stepping))
+            out += stage.process(replace(each, time_ns=each.time_ns - step_ns))
+        out += stage.process(seen(100, seq + 0.5, seq))
+    found = [each for each in out if isinstance(each, Detection)]
+    assert len(found) == 150
+    assert all(east_north(d.lon, d.lat)[1] == pytest.approx(d.frame / 4, abs=0.01) for d in found)
+    assert (found[-1].error_m > 10) == (len(stepping) == 1)
+    assert any("slipped" in str(each) for each in out if isinstance(each, State)) == (
+        len(stepping) == 1
+    )
+
+
+def test_a_detection_is_placed_by_the_frame_that_it_was_found_in():
+    class Halving:
+        def process(self, message):
+            yield (
+                replace(message, data=message.data[::2, ::2])
+                if isinstance(message, Frame)
+                else message
+            )
+
+    chain = Chain([Halving(), Georeference(fov_deg=90, ground_m=200).build()])
+    (placed,) = through(chain, pose(0), pose(1), line(5, "image"), seen(75, 90, 5))
+    assert east_north(placed.lon, placed.lat) == pytest.approx((50, 20), abs=0.005)
+    assert (placed.x, placed.frame_px) == (75, (100, 200))
+
+
 def areas(*scores, stored=None):
     files = {str(i): outline(GRID, s, stored or len(s), 0.5)[0] for i, s in enumerate(scores)}
     found = {}
@@ -208,11 +273,12 @@ def test_a_turned_cube_is_painted_without_holes_and_keeps_its_peak(cell_m):
     grid = Grid(GRID.crs, (0.4, 0.3, 500_000, 0.3, -0.4, 4_983_000))
     planes = np.zeros((40, 75, 1), "f4")
     planes[11, 66] = 9
-    corners = np.column_stack(grid.lon_lat(np.array([0, 75, 75, 0.0]), np.array([0, 0, 40, 40.0])))
-    mosaic = Mosaic(corners, cell_m, 1, 10_000, 10**8)
-    mosaic.paint(grid, planes)
+    project = partial(reproject, WGS84, grid.crs)
+    window = Window.around((500_000, 4_982_984, 500_042, 4_983_023), cell_m)
+    painted = window.paint([(mesh(grid, project, range(40), 75), planes)], 1, highest=True)
     x, y = np.random.default_rng(0).uniform([3, 3], [72, 37], (2000, 2)).T
-    columns, rows = mosaic.cells(*grid.lon_lat(np.r_[66.5, x], np.r_[11.5, y])).astype(int).T
-    values = mosaic.values[rows, columns, 0]
+    east, north = project(*grid.lon_lat(np.r_[66.5, x], np.r_[11.5, y]))
+    rows, columns = (np.array([window.north - north, east - window.west]) / cell_m).astype(int)
+    values = painted[rows, columns, 0]
     assert values[0] == 9
     assert np.isfinite(values).all()

@@ -290,7 +290,7 @@ def test_makers_state_exposure_lens_and_time_in_their_own_ways(tmp_path):
 
 @given(st.text(st.characters(exclude_categories=["Cs", "Cn"]), max_size=12))
 def test_a_label_stays_text_in_every_export(tmp_path, text):
-    row = {"lon": -1.5, "lat": 2.5, "name": "D1", "desc": f"=<{text}", "sym": "Flag"}
+    row = {"lon": -1.5, "lat": 2.5, "name": "D1", "desc": f"=<{text}", "colour": "Red"}
     places.write_csv(tmp_path / "a.csv", ["lon", "desc"], [row])
     places.write_gpx(tmp_path / "a.gpx", [row])
     places.write_geojson(tmp_path / "a.geojson", [places.point(row)])

@@ -31,7 +31,9 @@ def test_an_endless_config_or_area_is_refused(tmp_path):
 @given(ANY_TEXT)
 @example("a\uffff\ufffe\udce9\r")
 def test_any_label_makes_a_readable_gpx(tmp_path, label):
-    write_gpx(tmp_path / "a.gpx", [{"lon": 1, "lat": 2, "name": label, "desc": label, "sym": ""}])
+    write_gpx(
+        tmp_path / "a.gpx", [{"lon": 1, "lat": 2, "name": label, "desc": label, "colour": "Red"}]
+    )
     assert len(ElementTree.parse(tmp_path / "a.gpx").getroot()) == 1
 
 

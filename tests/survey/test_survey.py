@@ -1,6 +1,5 @@
 """The survey job on simulated flights with known truth."""
 
-import csv
 import json
 import os
 import shutil
@@ -16,7 +15,9 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
-from pyproj import Geod, Transformer
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyproj import Transformer
 
 from prismd.daemon.config import load_rig
 from prismd.errors import InputError
@@ -25,45 +26,15 @@ from prismd.pipeline.stage import Chain
 from prismd.sim.survey import START_S, SimSurvey, write_survey
 from prismd.sim.survey_flight import PIXEL_M
 from prismd.survey.candidates import Sighting, rank
+from prismd.survey.candidates import name as give_names
 from prismd.survey.files import File, list_files
-from prismd.survey.findings import QUICKLOOK, STATE, Findings
+from prismd.survey.findings import COLOURS, STATE, Findings
 from prismd.survey.main import run_survey
-from prismd.survey.survey import Survey
+from prismd.survey.survey import Site, Survey
 from tests.support import job_for, prismd, save_cube
+from tests.survey.flights import SMALL, distances, ground, needs_gdal, survey, table
 
-SMALL = {"lines": 400, "samples": 128, "bands": 48}
 SHARED = "candidates.csv", "candidates.gpx", "chance.csv", "coverage.geojson", "report.html"
-needs_gdal = pytest.mark.skipif(not shutil.which("ogrinfo"), reason="GDAL's programs are absent")
-
-
-def survey(folder, out, **options):
-    run_survey(job_for(folder / "survey.toml"), [folder], out, **options)
-
-
-@pytest.fixture(scope="module")
-def flown(tmp_path_factory):
-    folder, out = tmp_path_factory.mktemp("flight"), tmp_path_factory.mktemp("results")
-    truth = write_survey(folder, SimSurvey(**SMALL, objects=20))
-    survey(folder, out)
-    return folder, out, truth
-
-
-def table(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def distances(truth, rows):
-    """(objects, rows) in metres."""
-    lon, lat = np.array([(row["lon"], row["lat"]) for row in rows], float).T
-    ends = np.broadcast_arrays(truth[:, :1], truth[:, 1:2], lon, lat)
-    return Geod(ellps="WGS84").inv(*(each.copy() for each in ends))[2]
-
-
-def ground(out, **wanted):
-    features = json.loads((out / "coverage.geojson").read_text())["features"]
-    chosen = (f for f in features if wanted.items() <= f["properties"].items())
-    return shapely.union_all([shapely.geometry.shape(each["geometry"]) for each in chosen])
 
 
 def test_each_object_is_one_candidate_within_a_pixel_of_the_truth(flown):
@@ -125,12 +96,12 @@ def test_the_report_stands_alone_and_promises_no_safety(flown):
 
 
 def test_the_estimated_chance_is_near_the_share_really_found(tmp_path):
-    settings = SimSurvey(
+    field = SimSurvey(
         **SMALL | {"lines": 900}, passes=1, objects=300, sizes_px=(0.06, 0.1, 0.15, 0.25, 0.4)
     )
-    truth = write_survey(tmp_path / "flight", settings).objects
+    truth = write_survey(tmp_path / "flight", field).objects
     survey(tmp_path / "flight", tmp_path)
-    areas = np.resize(settings.sizes_px, len(truth))[truth[:, 2] > 0]
+    areas = np.resize(field.sizes_px, len(truth))[truth[:, 2] > 0]
     truth, curve, rows = (
         truth[truth[:, 2] > 0],
         table(tmp_path / "chance.csv"),
@@ -157,7 +128,10 @@ def test_a_bad_file_is_reported_and_the_next_run_does_only_that_one(flown, tmp_p
     capsys.readouterr()
     survey(folder, out)
     assert capsys.readouterr().out.count("done before") == 2
-    assert all((out / name).read_bytes() == (flown[1] / name).read_bytes() for name in SHARED)
+    resumed, whole = ([row["lon"] for row in table(f / "candidates.csv")] for f in (out, flown[1]))
+    assert resumed == whole and ground(out, status="examined") == ground(
+        flown[1], status="examined"
+    )
     (folder / "target.csv").write_text((folder / "target.csv").read_text().replace("0.05", "0.06"))
     survey(folder, out)
     assert "done before" not in capsys.readouterr().out
@@ -204,7 +178,7 @@ def test_dask_gives_the_same_result_though_a_worker_is_killed(flown, tmp_path):
             worker(),
             thread.submit(survey, folder, tmp_path / "out", scheduler=address),
         )
-        while not (held / QUICKLOOK).exists():
+        while not (held / COLOURS).exists():
             assert first.poll() is None and not running.done(), running.result(0)
             time.sleep(0.02)
         first.kill()
@@ -280,7 +254,6 @@ def test_a_cube_without_positions_still_gets_a_report_and_its_name_stays_text(tm
     cube[20, 30] += np.linspace(0, 1, 12)
     header = save_cube(tmp_path / "=<b>.hdr", cube)
     (out := tmp_path / "out").mkdir()
-    (out / "candidates.gpx").write_text("from another survey")
     run_survey(job_for(), [header, header.with_suffix(".img")], out)
     best = table(out / "candidates.csv")[0]
     assert (best["x"], best["y"], best["lon"], best["file"]) == ("30.5", "20.5", "", "'=<b>")
@@ -295,14 +268,17 @@ def test_a_loose_threshold_still_has_a_review_tier_below_it():
 
 def test_the_review_threshold_is_no_lower_than_what_a_file_left_out(flown):
     folder, out, _ = flown
-    job = job_for(folder / "survey.toml")
+    job = job_for(folder / "survey.toml", review=1_000)
+    job.kept_for_review = 5
     found = msgspec.msgpack.decode((out / "raw_0" / STATE).read_bytes(), type=Findings)
     done = {}
-    for name, sigmas in ("strong", 9), ("weak", 4):  # the same objects, in two passes
-        seen = [sighting(name, 10 * n, sigmas).detection for n in range(job.kept_for_review)]
-        done[File(name, folder, out)] = msgspec.structs.replace(found, sightings=seen)
-    joined = Survey(job, done, {}, None)
-    assert (joined.tiers[1], joined.review_sigmas) == ([], 4)
+    for file, sigmas in ("strong", 9), ("weak", 4):
+        seen = [sighting(file, 10 * n, sigmas).detection for n in range(job.kept_for_review)]
+        done[File(file, folder / "raw_0", out)] = msgspec.structs.replace(
+            found, sightings=seen, pixel_m=None
+        )
+    joined = Survey(job, done, {}, Site())
+    assert (len(joined.left_out), joined.review_sigmas) == (0, 4)
 
 
 def test_each_stage_keeps_its_own_saturation_and_the_typed_one_is_raw(flown, tmp_path):
@@ -325,13 +301,6 @@ def test_a_folder_is_its_cubes_with_or_without_headers_but_not_its_references(tm
     ]
 
 
-def test_no_result_replaces_an_input(tmp_path):
-    (tmp_path / "map.tif").touch()
-    for given in tmp_path, tmp_path / "map.tif":
-        with pytest.raises(InputError, match="would replace"):
-            list_files([given], tmp_path)
-
-
 def test_lines_too_far_apart_to_touch_are_reported(flown, tmp_path):
     folder, out, _ = flown
     assert "went unseen" not in (out / "report.html").read_text()
@@ -345,36 +314,54 @@ def test_lines_too_far_apart_to_touch_are_reported(flown, tmp_path):
     assert "cm of ground went unseen" in (tmp_path / "out/report.html").read_text()
 
 
-def sighting(file, east_m, sigmas, time_s=0):
+def sighting(file, east_m, sigmas, time_s=0, relative_m=0.1, label="", pixels=4):
     details = {"sigmas": sigmas} | ({"tier": "review"} if sigmas < 5 else {})
-    place = {"lon": east_m / 111_319.5, "lat": 0, "error_m": 1, "x": 0, "y": 0, "box": (0, 0, 1, 1)}
+    place = {"lon": east_m / 111_319.5, "lat": 0, "error_m": 3, "x": 50 * east_m, "y": 0}
     seen = Detection(
         source="",
         time_ns=round(time_s * 1e9),
         seq=0,
-        label="",
+        label=label,
         score=sigmas,
+        box=(0, 0, 1, 1),
+        pixels=pixels,
         details=details,
         **place,
     )
-    return Sighting(file, seen, 0.02)
+    return Sighting(file, seen, file, 0.02, relative_m)
+
+
+def scores(candidates):
+    return [[seen.detection.score for seen in each.sightings] for each in candidates]
 
 
 def test_neighbours_in_one_pass_stay_apart_and_each_pairs_with_its_own_second_sighting():
-    first = [sighting("a", 0, 9), sighting("a", 1, 8)]
-    second = [
-        sighting("b", 0.4, 7),
-        sighting("b", 1.4, 6),
-        sighting("b", 0.1, 4),
-        sighting("b", 50, 3.5),
-    ]
+    first = [sighting("a", 0, 9), sighting("a", 0.1, 8)]
+    second = [sighting("b", *each) for each in ((0.03, 7), (0.13, 6), (0.01, 4), (50, 3.5))]
     candidates, left_out = rank(first + second, review=1)
-    assert [[s.detection.score for s in c.sightings] for c in candidates] == [[9, 7], [8, 6], [4]]
+    give_names(candidates, [])
+    assert (scores(candidates), scores(left_out)) == ([[9, 7], [8, 6], [4]], [[3.5]])
     assert [each.name for each in candidates] == ["D001", "D002", "R001"]
-    assert left_out == 3.5
 
 
-def test_a_pass_is_told_by_time_and_a_joined_radius_holds_both_sightings():
-    assert len(rank([sighting("a", 0, 9, 10), sighting("b", 1.5, 8, 10.3)], 0)[0]) == 2
-    (joined,), _ = rank([sighting("a", 0, 9, 10), sighting("a", 1.5, 8, 70)], 0)
-    assert joined.error_m == pytest.approx(1.5, abs=0.01)
+def test_a_pass_is_told_by_time():
+    assert len(rank([sighting("a", 0, 9, 10), sighting("b", 0.1, 8, 10.3)], 0)[0]) == 2
+    assert len(rank([sighting("a", 0, 9, 10), sighting("a", 0.1, 8, 14)], 0)[0]) == 1
+
+
+@pytest.mark.parametrize("doubt", [{"label": "other"}, {"pixels": 400}, {"relative_m": 3}])
+def test_in_doubt_both_are_kept_and_linked(doubt):
+    (one, other), _ = rank([sighting("a", 0, 9), sighting("b", 0.05, 8, **doubt)], 0)
+    assert (one.linked, other.linked) == ([other], [one])
+
+
+@settings(deadline=None, derandomize=True, max_examples=40)
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.floats(0, 1), st.floats(3, 9)), max_size=30))
+def test_no_sighting_is_lost_and_no_two_of_one_pass_are_joined(seen):
+    sightings = [sighting(*each) for each in seen]
+    listed, left_out = rank(sightings, 2)
+    give_names(listed, [])
+    groups = [each.sightings for each in listed + left_out]
+    assert sorted(id(each) for group in groups for each in group) == sorted(map(id, sightings))
+    assert all(len({each.file for each in group}) == len(group) for group in groups)
+    assert len({each.id for each in listed}) == len({each.name for each in listed}) == len(listed)

@@ -1,14 +1,19 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+
+import typer
 
 from prismd.cli.options import (
+    DarkCube,
     FalseAlarmRate,
     Method,
     Model,
     Reject,
+    RigStages,
     Saturation,
     Source,
     Targets,
+    WhiteCube,
     argument,
     given,
     option,
@@ -28,10 +33,10 @@ def command(
     review: Annotated[
         int | None, option("N", "How many places under the threshold to list.", min=0, max=100_000)
     ] = None,
-    config: Annotated[Path | None, option("FILE", "Use this rig's stages, in their order.")] = None,
+    config: RigStages = None,
     source: Source = None,
-    dark: Annotated[Path | None, option("CUBE", "The dark reference.")] = None,
-    white: Annotated[Path | None, option("CUBE", "The white reference.")] = None,
+    dark: DarkCube = None,
+    white: WhiteCube = None,
     saturation: Saturation = None,
     nav: Annotated[
         Path | None, option("LOG", "The navigation log, if not beside the cubes.")
@@ -42,6 +47,19 @@ def command(
     area: Annotated[
         Path | None, option("FILE", "The ground that the survey was meant to cover.")
     ] = None,
+    control: Annotated[
+        Path | None, option("FILE", "Ground control points: file, x, y, lon, lat.")
+    ] = None,
+    compare: Annotated[
+        Path | None, option("DIR", "Say what has changed since these results.")
+    ] = None,
+    site: Annotated[
+        str | None, option("NAME", "For the report; by default the folder's name.")
+    ] = None,
+    strips: Annotated[
+        bool,
+        typer.Option("--strips", help="Also write calibrated strips and each pixel's position."),
+    ] = False,
     scheduler: Annotated[str | None, option("ADDRESS", "Run on this Dask cluster.")] = None,
     confidence: Annotated[float | None, option("SCORE", "YOLO: the least score to report.")] = None,
     planes: Annotated[str | None, option("A,B,C", "YOLO: the planes that the model takes.")] = None,
@@ -91,13 +109,21 @@ def command(
     _, table = choose_source(config, source)
     changes = {"calibrate": calibrating, "spectral": spectral, "georeference": placing}
     stages = file_stages(config, table, yolo=yolo, **changes)
+    survey: dict[str, Any] = given(
+        area=area,
+        control=control,
+        compare=compare,
+        site=site,
+        strips=strips or None,
+        scheduler=scheduler,
+    )
     if any(each.kind == "spectral" for each in stages):
         from prismd.survey.job import Job
         from prismd.survey.main import run_survey
 
-        run_survey(Job(stages, review), inputs, out, area, scheduler)
-    elif review or area or scheduler:
-        raise InputError("--review, --area and --scheduler need a spectral stage")
+        run_survey(Job(stages, review), inputs, out, **survey)
+    elif review or survey:
+        raise InputError(f"--{next(iter(survey), 'review')} needs a spectral stage")
     else:
         from prismd.drivers.driver import Driver
         from prismd.pipeline.file_chain import FileChain

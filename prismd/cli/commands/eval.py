@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prismd.cli.options import (
+    DarkCube,
     FalseAlarmRate,
     Reject,
+    RigCalibration,
     Saturation,
     Split,
     Targets,
+    WhiteCube,
     argument,
     given,
+    open_searched,
     option,
 )
 from prismd.errors import InputError
@@ -63,6 +67,9 @@ def command(
     ] = None,
     reject: Reject = None,
     false_alarm_rate: FalseAlarmRate = None,
+    config: RigCalibration = None,
+    dark: DarkCube = None,
+    white: WhiteCube = None,
     saturation: Saturation = None,
 ) -> None:
     """Compare methods against a mask, or measure a YOLO model's mAP.
@@ -78,12 +85,12 @@ def command(
 
     from prismd.evaluation import comparison
     from prismd.evaluation.mask import read_mask
-    from prismd.formats.cube import open_cube
     from prismd.formats.library import files_of, in_classes, read_targets
     from prismd.pipeline.spectral.options import SpectralOptions, find_method
     from prismd.settings import validated
 
-    cube, spectra = open_cube(data), read_targets(*in_classes(targets or ()))
+    cube = open_searched(data, config, dark, white, saturation)
+    spectra = read_targets(*in_classes(targets or ()))
     rejects = read_targets(files_of(reject or ()), {})
     truth = read_mask(mask, cube, margin)
     region = region or (_unseen(model, cube) if model else None)
@@ -92,7 +99,7 @@ def command(
     names = names or comparison.methods_for(bool(spectra), bool(model))
     runs = []
     for name in dict.fromkeys([*names, "spectral-nn"] if model else names):
-        chosen = given(method=name, false_alarm_rate=false_alarm_rate, saturation=saturation)
+        chosen = given(method=name, false_alarm_rate=false_alarm_rate)
         needs = find_method(name).needs
         options = validated(
             SpectralOptions, chosen | {"model": model if needs == "model" else None}

@@ -11,6 +11,7 @@ from prismd.cli.options import (
     Method,
     Model,
     Reject,
+    RigStages,
     Saturation,
     Source,
     Targets,
@@ -26,7 +27,7 @@ def command(
     paths: Annotated[
         list[Path], argument("INPUT...", "An ENVI cube, or a recording: its file, parts or folder.")
     ],
-    config: Annotated[Path | None, option("FILE", "Use this rig's stages.")] = None,
+    config: RigStages = None,
     source: Source = None,
     targets: Targets = None,
     reject: Reject = None,
@@ -91,7 +92,7 @@ def command(
         }
         rig = validated(Rig, tables | given(record=rig and rig.record))
         sinks: list[Sink] = [tally, stack.enter_context(closing(ProgressBar(plan.frames)))]
-        if results := out and stack.enter_context(closing(replay.ResultFolders(out, plan))):
+        if results := out and stack.enter_context(closing(replay.ResultFolders(out, plan, paths))):
             sinks.append(results)
         elif not publish:
             sinks.append(Printer())

@@ -1,11 +1,18 @@
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from prismd.cli.options import Saturation, argument, option
+from prismd.cli.options import (
+    DarkCube,
+    RigCalibration,
+    Saturation,
+    WhiteCube,
+    argument,
+    open_searched,
+    option,
+)
 from prismd.errors import InputError
 
 
@@ -23,15 +30,16 @@ def command(
         ),
     ] = None,
     out: Annotated[Path | None, option("FILE.csv", "Write here instead of printing.")] = None,
+    config: RigCalibration = None,
+    dark: DarkCube = None,
+    white: WhiteCube = None,
     saturation: Saturation = None,
 ) -> None:
     """Take the mean spectrum of pixels or regions, for --target or --reject.
 
     Example: prismd spectrum cube.hdr --box 59,50,62,53 --out panel.csv
     """
-    from msgspec import structs
 
-    from prismd.formats.cube import open_cube
     from prismd.pipeline.spectral.region import as_table, mean_spectrum
 
     chosen = [(x, y, x + 1, y + 1) for x, y in _numbers(pixels, "--pixel", "X,Y")]
@@ -40,16 +48,24 @@ def command(
         raise InputError("say where the spectrum is, with --pixel X,Y or --box X0,Y0,X1,Y1")
     if out and out.suffix.lower() not in (".csv", ".txt"):
         raise InputError(f"--out is a .csv or .txt file, not {out}")
-    if saturation is not None and not saturation > 0:
-        raise InputError(f"--saturation must be above 0, not {saturation:g}")
-    cube = open_cube(path)
-    sensor = structs.replace(cube.sensor, saturation=saturation or cube.sensor.saturation)
-    value, count = mean_spectrum(replace(cube, sensor=sensor), chosen)
-    if out:
-        out.write_text(as_table(cube, value))
+    cube = open_searched(path, config, dark, white, saturation)
+    value, count = mean_spectrum(cube, chosen)
+    table = as_table(cube, value)
+    if not out:
+        typer.echo(table, nl=False)
+    elif out.exists() and not _is_like(out, table):
+        raise InputError(f"{out} is no spectrum that prismd took from such a cube; change --out")
     else:
-        typer.echo(as_table(cube, value), nl=False)
+        out.write_text(table)
     typer.echo(f"{path}: the mean of {count} valid pixel{'s' * (count > 1)}", err=True)
+
+
+def _is_like(path: Path, table: str) -> bool:
+    """Whether it has this heading, and these bands."""
+    with path.open(errors="replace") as file:
+        old, new = (text.splitlines() for text in (file.read(2 * len(table)), table))
+    bands = [{line.split(",")[0] for line in lines} for lines in (old, new)]
+    return not old or (old[0] == new[0] and len(bands[0] & bands[1]) > 0.9 * len(bands[0]))
 
 
 def _numbers(texts: list[str] | None, option: str, form: str) -> list[list[int]]:

@@ -53,10 +53,9 @@ def train_spectral(
     test_share: float = 0.35,
     epochs: int = 50,
     seed: int = 0,
-    saturation: float | None = None,
 ) -> Trained:
     """Learn the pixels that `truth` marks, `spectrum` mixed into the ground, or both."""
-    options = SpectralOptions(method="ace", saturation=saturation)
+    options = SpectralOptions(method="ace")
     wanted = Targets.on_bands([spectrum] if spectrum else [], cube.sensor, cube.data.shape[2])
     scene = SpectralScene.of_cube(cube, wanted, options)
     box = held_out(truth, test_share) if truth and test_share else None
@@ -66,7 +65,7 @@ def train_spectral(
         if not len(marked):
             raise InputError(f"{cube.name}: the marked pixels are saturated or without data")
     elif spectrum:
-        ground = _pixels(scene, _unsuspected(cube, spectrum, saturation), seed)
+        ground = _pixels(scene, _unsuspected(cube, spectrum), seed)
         marked = ground[:0]
     else:
         raise InputError("training needs a mask of the target's pixels, or its spectrum")
@@ -99,17 +98,17 @@ def train_spectral(
     mean = np.full(card.sensor_bands, np.nan)
     mean[scene.basis.bands] = marked.mean(0)
     results = (
-        detect(cube, model=out, saturation=saturation),
-        detect(cube, spectrum or Spectrum(label, mean), "ace", saturation=saturation),
+        detect(cube, model=out),
+        detect(cube, spectrum or Spectrum(label, mean), "ace"),
     )
     ours, ace = (Curve.of(each.score, truth.within(box)).average_precision for each in results)
     return Trained(len(marked), len(ground), box, ours, ace)
 
 
-def _unsuspected(cube: Cube, spectrum: Spectrum, saturation: float | None) -> Array:
+def _unsuspected(cube: Cube, spectrum: Spectrum) -> Array:
     """Unmarked ground may hold the target, and must not teach the network to pass it by."""
     clean = np.ones(cube.data.shape[:2], bool)
-    for found in detect(cube, spectrum, false_alarm_rate=1e-4, saturation=saturation).detections:
+    for found in detect(cube, spectrum, false_alarm_rate=1e-4).detections:
         x0, y0, x1, y1 = map(int, found.box)
         clean[max(y0 - 1, 0) : y1 + 1, max(x0 - 1, 0) : x1 + 1] = False
     return clean

@@ -4,7 +4,16 @@ from typing import Annotated
 import typer
 
 from prismd.cli.commands.eval import Mask
-from prismd.cli.options import Saturation, argument, option, training
+from prismd.cli.options import (
+    DarkCube,
+    RigCalibration,
+    Saturation,
+    WhiteCube,
+    argument,
+    open_searched,
+    option,
+    training,
+)
 from prismd.errors import InputError
 
 
@@ -29,6 +38,9 @@ def command(
     ] = 0.35,
     epochs: Annotated[int, typer.Option(metavar="N", min=1, max=10_000)] = 50,
     seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32)] = 0,
+    config: RigCalibration = None,
+    dark: DarkCube = None,
+    white: WhiteCube = None,
     saturation: Saturation = None,
 ) -> None:
     """Train Spectral-NN from a cube and a mask, a spectrum, or both.
@@ -36,19 +48,18 @@ def command(
     Example: prismd train spectral cube.hdr --mask mines.png --out mine.onnx
     """
     from prismd.evaluation.mask import read_mask
-    from prismd.formats.cube import open_cube
     from prismd.formats.spectrum import read_spectrum
 
     if not mask and not target:
         raise InputError("give --mask FILE, --target SPECTRUM or both")
-    cube = open_cube(data)
+    cube = open_searched(data, config, dark, white, saturation)
     # Pixels beside a target may hold some of it, and must not be taught as ground.
     truth = read_mask(mask, cube, margin=1) if mask else None
     spectrum = read_spectrum(target) if target else None
     label = label or (spectrum.name if spectrum else (mask or out).name.split(".")[0])
     with training(out):
         from prismd.training.spectral_nn.trainer import train_spectral
-    done = train_spectral(cube, out, truth, spectrum, label, test_share, epochs, seed, saturation)
+    done = train_spectral(cube, out, truth, spectrum, label, test_share, epochs, seed)
     given = {f"{done.target_pixels} marked pixels": truth, "its spectrum": spectrum}
     sources = " and ".join(name for name, source in given.items() if source)
     print(f"{out}: learnt {label} from {sources} against {done.ground_pixels} pixels of ground")

@@ -1,0 +1,103 @@
+"""The folder of `--out`. It holds the results of one run, beside whatever else users keep there."""
+
+import json
+import logging
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from zlib_ng import zlib_ng
+
+from prismd.errors import InputError
+from prismd.formats.writing import write_atomically
+
+log = logging.getLogger(__name__)
+
+MANIFEST, EARLIER = ".prismd-results.json", "earlier-run"
+OF_A_SOURCE = "detections.jsonl", "gaps.jsonl", "score.tif", "detections.geojson", "review.jsonl"
+UNLISTED = (
+    *OF_A_SOURCE,
+    *("boxes.jpg", ".findings.msgpack", ".quicklook.npy", "chance.csv", "map.tif", "report.html"),
+    *("candidates.csv", "candidates.geojson", "candidates.gpx", "coverage.geojson"),
+)
+"""What version 1 wrote, without a manifest."""
+
+
+class RunFolder:
+    """A manifest lists what prismd wrote, with checksums of the tables, and only that is replaced.
+
+    Earlier results wait in `earlier-run/` from `begin` until `complete`, so that a run which fails
+    neither loses them nor passes them off as its own.
+    """
+
+    def __init__(self, out: Path, paths: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
+        """Refuse, before any work, if writing `paths` would replace an input or a user's file."""
+        self._out, self._names = out, {str(path.relative_to(out)) for path in paths}
+        self._ours = _manifest(out)
+        given = {path.resolve() for path in inputs}
+        for name in sorted({*self._names, *self._ours}):
+            if (path := out / name).exists() and path.resolve() in given:
+                raise InputError(f"{path} is an input, which a result would replace; change --out")
+            if path.exists() and name not in self._ours:
+                raise InputError(f"prismd did not write {path}; move it, or change --out")
+
+    def begin(self, keep: Collection[Path] = ()) -> None:
+        """The paths to `keep` are part of this run too."""
+        waiting = {name for name in self._ours if name.startswith(f"{EARLIER}/")}
+        for name, crc in self._ours.items():
+            if name in waiting or (path := self._out / name) in keep or not path.is_file():
+                continue
+            if crc not in (None, crc and checksum(path)):
+                copies = (path.with_stem(f"{path.stem}-edited-{n}") for n in count(1))
+                path = path.rename(next(each for each in copies if not each.exists()))
+                log.warning("%s had been edited, and is kept as %s", name, path)
+            else:
+                waiting.add(aside := f"{EARLIER}/{name}")
+                (self._out / aside).parent.mkdir(parents=True, exist_ok=True)
+                path.rename(self._out / aside)
+                self._prune(path)
+        self._save(dict.fromkeys(sorted(waiting | self._names)))
+
+    def complete(self) -> None:
+        for name in self._ours.keys() - self._names:
+            (self._out / name).unlink(missing_ok=True)
+            self._prune(self._out / name)
+        written = (name for name in sorted(self._names) if (self._out / name).is_file())
+        tables = ".csv", ".geojson", ".gpx", ".kml", ".plan"
+        self._save({n: checksum(self._out / n) if n.endswith(tables) else None for n in written})
+
+    def _save(self, ours: dict[str, int | None]) -> None:
+        self._ours = ours
+        write_atomically(self._out / MANIFEST, json.dumps(ours, indent=0).encode())
+
+    def _prune(self, path: Path) -> None:
+        with suppress(OSError):  # at the first folder that isn't empty
+            for parent in path.relative_to(self._out).parents[:-1]:
+                (self._out / parent).rmdir()
+
+
+def checksum(path: Path) -> int:
+    crc = 1
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            crc = zlib_ng.crc32(block, crc)
+    return crc
+
+
+def _manifest(out: Path) -> dict[str, int | None]:
+    with suppress(OSError, ValueError, AttributeError):
+        listed = json.loads((out / MANIFEST).read_bytes()).items()
+        return {name: crc for name, crc in listed if not {"/", ".."} & {*Path(name).parts}}
+    marked = (each.parent for each in (*out.glob("gaps.jsonl"), *out.glob("*/gaps.jsonl")))
+    folders = [f for f in marked if f == out or not {MANIFEST, "report.html"} & {*_within(f)}]
+    folders += [out] * bool(folders and (out / "candidates.csv").exists())
+    return dict.fromkeys(str((f / name).relative_to(out)) for f in folders for name in UNLISTED)
+
+
+def _within(folder: Path) -> Iterable[str]:
+    return (each.name for each in folder.iterdir())
+
+
+def written_by_prismd(folder: Path) -> set[Path]:
+    return {folder / name for name in _manifest(folder)}

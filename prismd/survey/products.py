@@ -1,0 +1,212 @@
+"""Writing a survey's tables and maps."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+import numpy as np
+
+from prismd.formats import places
+from prismd.formats.cube import Cube
+from prismd.formats.grid import located
+from prismd.formats.results import write_detections
+from prismd.formats.run_folder import EARLIER, OF_A_SOURCE
+from prismd.formats.writing import write_atomically
+from prismd.messages import Array
+from prismd.pipeline.compute.workers import in_parallel
+from prismd.survey import chance
+from prismd.survey.candidates import COLUMNS, SIGHTING_COLUMNS, Candidate, Naming
+from prismd.survey.files import File
+from prismd.survey.findings import COLOURS, STATE
+from prismd.survey.survey import Survey
+
+if TYPE_CHECKING:
+    from prismd.survey.maps import SurveyMap
+
+NAMINGS = ".names.msgpack"
+PRODUCTS = {
+    "candidates.csv": "one row for each object",
+    "candidates.geojson": "the same for a GIS",
+    "candidates.gpx": "for a handheld GPS",
+    "candidates.kml": "for Google Earth",
+    "sightings.csv": "each time that an object was seen",
+    "spectra.csv": "each candidate's spectrum",
+    "clusters.geojson": "outlines round groups of detections",
+    "changes.csv": "the changes since the earlier survey",
+    "changes.geojson": "the same for a GIS",
+    "orthomosaic.tif": "the ground in colour",
+    "coverage.geojson": "examined and unexamined ground",
+    "refly.plan": "a QGroundControl plan over the gaps",
+    "map.tif": "the detector's scores",
+    "chance.csv": "the chance of detection by size",
+    "chance.tif": "and by place",
+}
+OF_A_FILE = *OF_A_SOURCE, STATE, COLOURS, "chance.csv"
+OF_A_STRIP = "calibrated.hdr", "calibrated.raw", "positions.hdr", "positions.raw"
+CLUSTER_M, LEAST_CLUSTER = 5.0, 3
+
+
+class Written(NamedTuple):
+    """What the report tells of the products."""
+
+    plan: str = ""
+    changes: list[places.Row] | None = None
+
+
+def read_namings(*folders: Path | None) -> list[Naming]:
+    """From the first of these that holds a survey's results."""
+    for folder in filter(None, folders):
+        for path in folder / NAMINGS, folder / EARLIER / NAMINGS:
+            with suppress(OSError, msgspec.DecodeError):
+                return msgspec.msgpack.decode(path.read_bytes(), type=list[Naming])
+    return []
+
+
+def write_products(survey: Survey, out: Path, strips: bool = False) -> Written:
+    rows, ground = [*survey.rows.values()], survey.ground
+    written = _write_maps(survey, ground, out, strips) if ground else Written()
+    places.write_csv(out / "candidates.csv", COLUMNS, rows)
+    seen = [(c, s) for c in (*survey.candidates, *survey.left_out) for s in c.sightings]
+    sightings = (s.row() | {"candidate": c.name, "id": c.id} for c, s in seen)
+    places.write_csv(out / "sightings.csv", SIGHTING_COLUMNS, sightings)
+    namings = [
+        (s.cube, s.detection.label, s.detection.x, s.detection.y, c.id, c.name)
+        for c, s in seen
+        if c.id
+    ]
+    write_atomically(out / NAMINGS, msgspec.msgpack.encode(namings))
+    _write_spectra(survey, out / "spectra.csv")
+    for file, found in survey.files.items():
+        geometry = survey.geometries.get(file)
+        write_detections(file.folder, located(found.detections, geometry), bool(geometry))
+        _write_chance(file.folder, survey.own_curves[file], found.pixel_m)
+    _write_chance(out, survey.curves, ground.pixel_m if ground else None)
+    return written
+
+
+def by_file(survey: Survey, candidates: list[Candidate]) -> Iterator[tuple[File, list[Candidate]]]:
+    """In the order in which their strongest sightings are stored."""
+    found = defaultdict(list)
+    for candidate in sorted(candidates, key=lambda each: each.best.y):
+        found[candidate.sightings[0].file].append(candidate)
+    return ((file, found[file.name]) for file in survey.files if found[file.name])
+
+
+def _write_maps(survey: Survey, ground: "SurveyMap", out: Path, strips: bool) -> Written:
+    from prismd.survey import changes, rasters, refly
+
+    rows, changed = [*survey.rows.values()], None
+    if placed := [row for row in rows if row["lon"] is not None]:
+        metres = _add_grids(placed, ground)
+        places.write_geojson(out / "clusters.geojson", _clusters(placed, metres, ground))
+    if survey.site.earlier is not None:
+        labels = ground.strips[0].found.labels
+        changed = changes.compare(rows, survey.site.earlier, ground, labels)
+        places.write_csv(out / "changes.csv", changes.COLUMNS, changed)
+        places.write_geojson(out / "changes.geojson", map(places.point, changed))
+    places.write_geojson(out / "candidates.geojson", map(places.point, rows))
+    places.write_gpx(out / "candidates.gpx", waypoints := [*map(_waypoint, placed)])
+    places.write_kml(out / "candidates.kml", waypoints, ("id", "label", "tier", "sigmas", "mgrs"))
+    ground.write(out / "coverage.geojson")
+    maps = rasters.Rasters(ground)
+    maps.write_orthomosaic(out / "orthomosaic.tif", out / "chance.tif")
+    maps.write_scores(out / "map.tif")
+    for strip in ground.strips if strips else ():
+        rasters.write_strip(strip, survey.job.as_searched(strip.file.path))
+    return Written(refly.write_plan(ground, out / "refly.plan"), changed)
+
+
+def _add_grids(rows: list[places.Row], ground: "SurveyMap") -> Array:
+    """UTM in the maps' zone, which is returned too, and MGRS."""
+    from mgrs import MGRS
+
+    metres = ground.project(*np.array([(row["lon"], row["lat"]) for row in rows]).T).T
+    zone, grid = f"{ground.crs[-2:]} {'north' if ground.crs[-3] == '6' else 'south'}", MGRS()
+    for row, (easting, northing) in zip(rows, metres.round(2).tolist(), strict=True):
+        reference = grid.toMGRS(row["lat"], row["lon"])
+        row |= {"utm_zone": zone, "easting": easting, "northing": northing, "mgrs": reference}
+    return metres
+
+
+def _clusters(rows: list[places.Row], metres: Array, ground: "SurveyMap") -> Iterator[places.Row]:
+    """Detections that lie within about `CLUSTER_M` of the next, outlined at their error radius."""
+    import shapely
+
+    sure = np.flatnonzero([row["tier"] == "detection" for row in rows])
+    cells, owners = np.unique(metres[sure].round(), axis=0, return_inverse=True)
+    groups = shapely.get_parts(
+        shapely.union_all(shapely.buffer(shapely.points(cells), CLUSTER_M / 2, quad_segs=2))
+    )
+    group = shapely.STRtree(groups).query(shapely.points(cells), "intersects")[1][owners.ravel()]
+    members = [
+        sure[order]
+        for order in np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum()[:-1])
+    ]
+    large = sorted((each for each in members if len(each) >= LEAST_CLUSTER), key=len, reverse=True)
+    for number, mine in enumerate(large, 1):
+        for index in mine:
+            rows[index]["cluster"] = f"C{number}"
+        margin_m = max(1.0, *(rows[index]["error_m"] for index in mine))
+        shape = shapely.MultiPoint(metres[mine]).convex_hull.buffer(margin_m, quad_segs=4)
+        facts = {"name": f"C{number}", "detections": len(mine), "area_m2": round(shape.area, 1)}
+        yield places.feature(
+            shapely.orient_polygons(ground.in_degrees(shape)).__geo_interface__, facts
+        )
+
+
+def _waypoint(row: places.Row) -> places.Row:
+    text = "{label}, {tier}, {sigmas:.1f} sigma, {size_cm:g} cm, within {error_m:.2f} m".format_map(
+        row
+    )
+    return row | {"desc": text, "colour": "Blue" if row["tier"] == "review" else "Red"}
+
+
+def _write_spectra(survey: Survey, path: Path) -> None:
+    """A column for each candidate, of its middle pixel, on the bands of the first file."""
+    columns = {each: n for n, each in enumerate(survey.candidates)}
+    axis, table, heading = np.zeros(0), np.zeros((0, 0), np.float32), "band"
+    for file, mine in by_file(survey, survey.candidates):
+        cube, used = survey.job.as_searched(file.path), np.array(survey.files[file].used_bands)
+        own = np.array(cube.sensor.wavelength_nm or range(1, cube.data.shape[2] + 1))
+        if not len(axis):
+            axis, table = own, np.full((len(own), len(columns)), np.nan, np.float32)
+            heading = "wavelength_nm" if cube.sensor.wavelength_nm else heading
+        same = np.isin(own, axis) & np.isin(np.arange(len(own)), used)
+        bands = np.argsort(axis)[np.searchsorted(np.sort(axis), own[same])]
+
+        def read(line: tuple[int, list[Candidate]], cube: Cube = cube) -> Array:
+            return cube.data[line[0] : line[0] + 1][0, [int(each.best.x) for each in line[1]]]
+
+        lines = ((y, [*found]) for y, found in groupby(mine, lambda each: int(each.best.y)))
+        values = np.concatenate([*in_parallel(read, lines)])[:, same].T / cube.sensor.scale
+        table[bands[:, None], [columns[each] for each in mine]] = values
+    with path.open("wb") as text:
+        text.write(",".join([heading, *(each.name for each in columns)]).encode() + b"\n")
+        for place, values in zip(axis.tolist(), table, strict=True):
+            digits = 4 - int(np.log10(np.fmax.reduce(abs(values), initial=1e-12)))
+            cells = msgspec.json.encode([place, *values.astype(float).round(digits).tolist()])
+            text.write(cells[1:-1].replace(b"null", b"") + b"\n")
+
+
+def _write_chance(folder: Path, curves: list[chance.ChanceCurve], pixel_m: float | None) -> None:
+    columns = "target", "fill", "detected", "detected_or_in_review", "detected_if_wrong", "size_cm"
+    rows = [
+        (
+            each.name,
+            fill,
+            *np.round(shares, 3).tolist(),
+            pixel_m and round(100 * pixel_m * fill**0.5, 1),
+        )
+        for each in curves
+        for fill, *shares in zip(
+            chance.FILLS, each.detected, each.reviewed, each.if_wrong, strict=True
+        )
+    ]
+    if rows:
+        places.write_csv(
+            folder / "chance.csv", columns, (dict(zip(columns, row, strict=True)) for row in rows)
+        )
