@@ -47,14 +47,16 @@ CALIBRATE_AND_ACE = """
 import sys, pathlib, numpy as np, spectral
 folder = pathlib.Path(sys.argv[1])
 dark, white = (spectral.open_image(folder / f"{n}Reference.hdr") for n in ("dark", "white"))
-target = np.interp(dark.bands.centers, *np.loadtxt(folder / "target.csv", delimiter=",", skiprows=1).T)
+table = np.loadtxt(folder / "target.csv", delimiter=",", skiprows=1)
+target = np.interp(dark.bands.centers, *table.T)
 dark, white = (each.open_memmap().mean(0, dtype="f4") for each in (dark, white))
 gain = np.float32(0.95 * 1.5 / 2.5) / np.maximum(white - dark, 1)
 for header in folder.glob("raw_*.hdr"):
     cube = (spectral.open_image(header).open_memmap() - dark) * gain
-    np.save(folder / f"{header.stem}.score", spectral.ace(cube, target).astype("f4"))
+    spectral.ace(cube, target).astype("f4").tofile(folder / f"{header.stem}.score")
 """
-GEOLOCATED = """<VRTDataset rasterXSize="{samples}" rasterYSize="{lines}"><Metadata domain="GEOLOCATION">
+GEOLOCATED = """<VRTDataset rasterXSize="{samples}" rasterYSize="{lines}">
+<Metadata domain="GEOLOCATION">
 <MDI key="X_DATASET">{folder}/positions.raw</MDI><MDI key="X_BAND">1</MDI>
 <MDI key="Y_DATASET">{folder}/positions.raw</MDI><MDI key="Y_BAND">2</MDI>
 <MDI key="PIXEL_OFFSET">0</MDI><MDI key="LINE_OFFSET">0</MDI><MDI key="PIXEL_STEP">1</MDI>

@@ -34,7 +34,7 @@ class Poses(NamedTuple):
 class Track:
     """Each quantity is interpolated between its own readings, never across a gap or lost fix.
 
-    Readings beyond an impossible jump are `distrusted`, and count as lost. `doubt_m` is the size
+    Readings beyond an impossible jump count as lost, at `distrusted_s`. `doubt_m` is the size
     of any jump that never came back, since either side of it may be the wrong one.
     """
 
@@ -43,7 +43,7 @@ class Track:
         time_s, readings = log.time_s[order], log.readings[order]
         known = np.isfinite(readings)
         self._lost_s = time_s[~known.any(1)]
-        self._series, self.distrusted, self.doubt_m = [], 0, 0.0
+        self._series, self.distrusted_s, self.doubt_m = [], np.zeros(0), 0.0
         east, north = metres_per_degree(np.append(readings[known[:, 1], 1], 0)[0])
         for column, name in enumerate(Poses._fields):
             times, first = np.unique(time_s[known[:, column]], return_index=True)
@@ -54,7 +54,7 @@ class Track:
             if name != "error_m":
                 unit_m = (east, north, 1)[column] if column < 3 else 1 / DEGREES_PER_M
                 kept, doubt_m = _believed(times, values * unit_m, period * unit_m)
-                self.distrusted = max(self.distrusted, int(np.sum(~kept)))
+                self.distrusted_s = np.append(self.distrusted_s, times[~kept])
                 self.doubt_m = max(self.doubt_m, doubt_m * (column < 3))
                 times, values = times[kept], values[kept]
             values = np.unwrap(values, period=period) if period < np.inf else values

@@ -21,7 +21,7 @@ from prismd.formats.spectrum import Spectrum
 from prismd.messages import Array, Detection, Frame, Idle, Message, Scores, Sensor
 from prismd.pipeline.cycles import unbroken, unexamined
 from prismd.pipeline.spectral.bands import choose_bands
-from prismd.pipeline.spectral.detect import CubeDetector
+from prismd.pipeline.spectral.cube_detector import CubeDetector
 from prismd.pipeline.spectral.method import Detector, Retargetable, SpectralScene, fit, light_of
 from prismd.pipeline.spectral.methods.reservoir import spectra as spectra_of
 from prismd.pipeline.spectral.objects import ObjectFinder, is_doubted

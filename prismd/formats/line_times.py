@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from prismd.formats.cube import Cube
 from prismd.formats.envi import MAX_LINES
 from prismd.formats.navigation import NavLog, log_beside, read_log
 from prismd.formats.signatures import start_of_file
-from prismd.formats.table import read_table
+from prismd.formats.table import Table, read_table
 from prismd.messages import Array, Gap
 
 SETTLING_LINES = 8
@@ -39,7 +40,9 @@ def read_stamps(path: Path, lines: int = 0) -> Array:
             f"{path}: this newer Headwall index can't place lines; put each line's UTC seconds "
             "since 1970 in a .times file, or search the orthorectified cube"
         )
-    table = read_table(path) if indexed else read_table(path, "\t; ")
+    table = _table(
+        path, "\t;| ," if indexed else "\t; ", (path.stat().st_size, path.stat().st_mtime_ns)
+    )
     rows = table.rows
     if not indexed and table.names and len(rows) < lines:  # is that text a title, or a lost stamp?
         raise InputError(
@@ -56,6 +59,11 @@ def read_stamps(path: Path, lines: int = 0) -> Array:
     if indexed and len(steps) > 8 and (steps == 1).all():
         raise InputError(f"{path}: its second column counts frames; it must hold time stamps")
     return stamps
+
+
+@lru_cache(256)  # a survey comes back to each of its cubes
+def _table(path: Path, separators: str, version: object) -> Table:
+    return read_table(path, separators)
 
 
 def dropped_before(stamps: Array) -> Array:

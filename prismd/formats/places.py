@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def write_gpx(path: Path, waypoints: Iterable[Row]) -> None:
         for row in waypoints
     )
     start = '<gpx version="1.1" creator="prismd" xmlns="http://www.topografix.com/GPX/1/1">'
-    _write_xml(path, start, *points, "</gpx>")
+    _write_xml(path, chain([start], points, ["</gpx>"]))
 
 
 def write_kml(path: Path, waypoints: Iterable[Row], columns: Sequence[str]) -> None:
@@ -75,11 +76,13 @@ def write_kml(path: Path, waypoints: Iterable[Row], columns: Sequence[str]) -> N
         for row in waypoints
     )
     start = '<kml xmlns="http://www.opengis.net/kml/2.2"><Document><name>candidates</name>'
-    _write_xml(path, start, *styles, *points, "</Document></kml>")
+    _write_xml(path, chain([start], styles, points, ["</Document></kml>"]))
 
 
-def _write_xml(path: Path, *lines: str) -> None:
-    path.write_text("\n".join(['<?xml version="1.0" encoding="UTF-8"?>', *lines, ""]), "utf-8")
+def _write_xml(path: Path, lines: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.write('<?xml version="1.0" encoding="UTF-8"?>\n')
+        file.writelines(f"{line}\n" for line in lines)
 
 
 def _xml(text: str) -> str:

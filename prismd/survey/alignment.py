@@ -24,7 +24,8 @@ PRIORS = np.array([2, 2, 2, 0.1, 2])
 ROUNDS = (80, None), (160, 9), (160, 4), (320, 3)
 """Cells across the swath, and the reach in cells. The first round matches whole segments."""
 REACH_M, REACH_SWATHS = 5.0, 0.3
-KNOT_S, TIED_S = 4.0, 60.0
+KNOT_S, MOST_DRIFT_M, WANDER_M_S = 4.0, 2.0, 0.01
+"""Between knots of the drift; the most between two passes; and what is assumed away from ties."""
 LEAST_TIES, FARTHEST_CONTROL_M = 8, 30
 
 
@@ -41,12 +42,12 @@ class Alignment:
     drift_m: float = 0.0
 
     def relative_m(self, moment_s: Array) -> Array:
-        """The error radius against other passes; infinite far from any tie."""
+        """The error radius against other passes."""
         tied_s = np.r_[-np.inf, self.tied_s, np.inf]
         after = np.searchsorted(tied_s, np.nan_to_num(moment_s))
         away_s = np.minimum(moment_s - tied_s[after - 1], tied_s[after] - moment_s)
-        radius = np.hypot(3 * self.miss_m, self.drift_m * (away_s / KNOT_S).clip(0, 1))
-        return np.where(away_s < TIED_S, radius, np.inf)
+        drift_m = self.drift_m * (away_s / KNOT_S).clip(0, 1) + WANDER_M_S * away_s
+        return np.asarray(np.hypot(3 * self.miss_m, drift_m))
 
 
 def align(strips: Sequence[Strip], control: Sequence[ControlPoint] = ()) -> Alignment:
@@ -163,7 +164,10 @@ class _Adjustment:
         prior = sparse.block_diag([np.eye(7), smooth, smooth])
         noise_m, drift_m, weights = cell_m, 0.0, usable * 1.0
         if not timed:
-            weights[: len(ties)] *= _consensus(slopes, wanted, len(ties), 4 * cell_m)
+            misses = _consensus(slopes, wanted, len(ties), 4 * cell_m)
+            usable[: len(ties)] &= misses < max(MOST_DRIFT_M, 4 * cell_m)
+            weights[: len(ties)] *= usable[: len(ties)] / (1 + (misses / 4 / cell_m) ** 2)
+        judged = usable & ((rows[:, 3] >= 0) | (not len(ties)))
         for _ in range(2):
             design = sparse.hstack([slopes, 10 * bias, drift_m * hats], "csr")
             for _ in range(6):
@@ -171,7 +175,7 @@ class _Adjustment:
                 solver = splu(sparse.csc_array(weighted @ design + prior))
                 found = solver.solve(weighted @ wanted)
                 misses = np.hypot(*(design @ found - wanted).reshape(2, -1))
-                noise_m = max(np.median(misses[: len(ties) or None]), cell_m / 10)
+                noise_m = max(np.median(misses[judged] if judged.any() else 0), cell_m / 10)
                 weights = usable / (1 + (misses / 2 / noise_m) ** 2)
                 weights[len(ties) :] = usable[len(ties) :] * (noise_m / self.pixel_m) ** 2
             scale_m, drift_m, weights = drift_m, 1.5 * noise_m, np.sqrt(weights)
@@ -215,11 +219,11 @@ class _Adjustment:
 
 
 def _consensus(slopes: Array, wanted: Array, count: int, near_m: float) -> Array:
-    """Weights for the first `count` ties, half of which may be false: each proposes the least
+    """The misses of the first `count` ties, most of which may be false: each proposes the least
     change of the mount that explains it, and the proposal that explains most others is taken."""
     slopes, wanted = slopes.reshape(2, -1, 5)[:, :count], wanted.reshape(2, -1)[:, :count]
     some = range(0, count, 1 + count // 64)
     changes = np.array([np.linalg.lstsq(slopes[:, n], wanted[:, n], rcond=0.05)[0] for n in some])
     misses = np.hypot(*(slopes @ changes.T - wanted[..., None]))
-    weights = 1 / (1 + (misses / near_m) ** 4)
-    return np.asarray(weights[:, (weights.sum(0) - (changes**2).sum(1) / 4).argmax()])
+    votes = (1 / (1 + (misses / near_m) ** 4)).sum(0) / (1 + (changes**2).sum(1) / 4)
+    return np.asarray(misses[:, votes.argmax()])

@@ -14,7 +14,7 @@ import numpy as np
 from prismd.formats.cube import Cube
 from prismd.messages import Array, Detection, Record
 from prismd.pipeline.compute.workers import in_parallel
-from prismd.pipeline.spectral.detect import CubeDetector
+from prismd.pipeline.spectral.cube_detector import CubeDetector
 from prismd.pipeline.spectral.discoveries import WINDOW_LINES
 from prismd.pipeline.spectral.light import smooth_modes
 
@@ -22,7 +22,7 @@ FILLS = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.14, 0.2, 0.3, 0.5, 0.7, 1.0, 2.0, 
 """Objects' areas, in pixels."""
 SPACING = 9
 """Between planted objects, so that none is in another's neighbourhood."""
-LEAST_TRIALS, MOST_TRIALS, PIXELS_PER_TRIAL = 2_100, 8_400, 300
+LEAST_TRIALS, MOST_TRIALS, PIXELS_PER_TRIAL = 2_100, 8_400, 600
 BATCH_PIXELS = 30_000
 SHADE = 0.6
 """Ground darker than this share of the upper quartile is taken to be shaded."""
@@ -63,11 +63,8 @@ def plant(
     score: Array,
     detections: Sequence[Detection],
     colours: Array,
-    step: int,
 ) -> Trials | None:
-    """Score copies of strips from all over the cube, with targets planted along their middles.
-
-    `colours` are of every `step`th pixel."""
+    """Score copies of strips from all over the cube, with targets planted along their middles."""
     (lines, samples, _), bands = cube.data.shape, fitted.scene.basis.bands
     labels = fitted.targets.labels
     classes = [*dict.fromkeys(labels)]
@@ -104,9 +101,7 @@ def plant(
         wrong=wrong.tolist(),
         sigmas=sigmas.tolist(),
         detected=(sigmas > needed).tolist(),
-        brightness=colours[middles // step, np.concatenate([x for _, x in strips]) // step]
-        .mean(1)
-        .tolist(),
+        brightness=colours[middles, np.concatenate([x for _, x in strips])].mean(1).tolist(),
     )
 
 

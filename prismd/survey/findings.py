@@ -18,11 +18,11 @@ from prismd.formats.writing import write_atomically
 from prismd.messages import Array, Detection, Gap, Record, Scores
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.geo.swath import pixel_size_m
-from prismd.pipeline.spectral.detect import CubeDetector
+from prismd.pipeline.spectral.cube_detector import CubeDetector
 from prismd.pipeline.spectral.objects import is_doubted
 from prismd.pipeline.spectral.stage import SpectralStage
 from prismd.pipeline.stage import Results
-from prismd.render.cubes import ColourTap, quicklook_step
+from prismd.render.cubes import ColourTap
 from prismd.survey import chance
 from prismd.survey.files import File
 from prismd.survey.job import Job
@@ -79,7 +79,7 @@ def read_scores(folder: Path) -> Array:
 
 
 def read_colours(folder: Path) -> Array:
-    """Blue, green and red, NaN where not examined. Only a cube with positions has every pixel."""
+    """Blue, green and red, NaN where not examined."""
     return np.asarray(np.load(folder / COLOURS, "r"))
 
 
@@ -106,9 +106,8 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
     fitted, cube, gaps = stage.fitted, stage.fitted.cube, list[Gap]()
     (lines, samples, depth), bands = cube.data.shape, fitted.scene.basis.bands
     geometry = job.geometry(cube)
-    step = 1 if geometry else quicklook_step(lines, samples)
     with closing(ResultFolder(folder, cube.grid)) as results:
-        tap.start(folder / COLOURS, bands, step)
+        tap.start(folder / COLOURS, bands)
         sightings = _scan(fitted, found, results, gaps, job.kept_for_review)
     scores = read_scores(folder)
     planes = dict(zip(fitted.labels, np.moveaxis(scores, 2, 0), strict=True))
@@ -137,7 +136,7 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
         detections=sure,
         sightings=[_centred(d, planes[d.label]) if d.label in planes else d for d in sightings],
         gaps=gaps,
-        trials=chance.plant(cube, fitted, score, sure, colours, step) if job.spectra else None,
+        trials=chance.plant(cube, fitted, score, sure, colours) if job.spectra else None,
         pixel_m=pixel_m if pixel_m > 0 else None,
         exposure_us=cube.optics.exposure_us,
         start_s=(start_of(cube.fields) or [None])[0],

@@ -13,14 +13,14 @@ from prismd.messages import Array
 from prismd.render.colours import data_url, false_colour
 from prismd.survey.candidates import Candidate
 from prismd.survey.files import File
-from prismd.survey.findings import Findings, read_colours
+from prismd.survey.findings import read_colours
 
 if TYPE_CHECKING:
     from prismd.survey.maps import SurveyMap
 
 SIZE, LABEL = np.array([960, 860]), np.array([42, 16])
 """The most that a picture takes, and what a label does."""
-MOST_MARKS, MOST_OUTLINES = 150, 5_000
+MOST_MARKS, MOST_OUTLINES = 60, 5_000
 """A picture with more marks is divided into sheets."""
 
 
@@ -55,8 +55,8 @@ def svg_path(points: Array) -> str:
     """It breaks at NaN."""
     known = np.isfinite(points.sum(1))
     moves = (known & ~np.r_[False, known[:-1]])[known].tolist()
-    pairs = zip(moves, points[known].tolist(), strict=True)
-    return "".join(f"{'M' if move else 'L'}{x:.1f} {y:.1f}" for move, (x, y) in pairs)
+    form = "".join(["M%.1f %.1f" if move else "L%.1f %.1f" for move in moves])
+    return form % tuple(points[known].ravel().tolist())
 
 
 def of_map(ground: "SurveyMap", orthomosaic: Path, candidates: Sequence[Candidate]) -> list[View]:
@@ -102,11 +102,10 @@ def of_map(ground: "SurveyMap", orthomosaic: Path, candidates: Sequence[Candidat
     return _views(draw, "Map", box, placed, shapely.get_coordinates(points))
 
 
-def of_file(file: File, found: Findings, candidates: Sequence[Candidate]) -> list[View]:
+def of_file(file: File, candidates: Sequence[Candidate]) -> list[View]:
     """One without positions, as it was recorded. A long one lies on its side."""
     colours = read_colours(file.folder)
-    step = -(-found.samples // colours.shape[1])
-    points = np.reshape([(each.best.x, each.best.y) for each in candidates], (-1, 2)) / step
+    points = np.reshape([(each.best.x, each.best.y) for each in candidates], (-1, 2))
     if len(colours) > 1.5 * colours.shape[1]:
         colours, points = np.rot90(colours), np.c_[points[:, 1], colours.shape[1] - points[:, 0]]
     box = np.array([(0, 0), colours.shape[1::-1]], float)
@@ -157,9 +156,11 @@ def _divided(points: Array, mine: Array) -> Iterator[Array]:
 
 
 def _marks(candidates: Sequence[Candidate], points: Array, size: Array) -> Iterator[Mark]:
-    """Each label takes the nearest place in a grid that has no other, and if it can no mark."""
+    """Each label takes the nearest place in a grid that has no other, and if it can no mark.
+    The least crowded choose first."""
     places = (np.argwhere(np.ones((size // LABEL).astype(int))) + 0.5) * LABEL
     costs = 300.0 * (abs(places[:, None] - points) < LABEL / 2 + 5).all(2).any(1)
-    for candidate, point in zip(candidates, points, strict=True):
-        costs[best := (costs + np.hypot(*(places - point).T)).argmin()] = np.inf
-        yield Mark(candidate, point, places[best], np.sum(np.hypot(*(points - point).T) < 14) == 1)
+    crowding = (np.linalg.norm(points[:, None] - points, axis=2)[..., None] < [14, 80]).sum(1)
+    for n in np.argsort(crowding[:, 1], kind="stable").tolist():
+        costs[best := (costs + np.hypot(*(places - points[n]).T)).argmin()] = np.inf
+        yield Mark(candidates[n], points[n], places[best], crowding[n, 0] == 1)

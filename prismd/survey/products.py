@@ -109,8 +109,10 @@ def _write_maps(survey: Survey, ground: "SurveyMap", out: Path, strips: bool) ->
         places.write_csv(out / "changes.csv", changes.COLUMNS, changed)
         places.write_geojson(out / "changes.geojson", map(places.point, changed))
     places.write_geojson(out / "candidates.geojson", map(places.point, rows))
-    places.write_gpx(out / "candidates.gpx", waypoints := [*map(_waypoint, placed)])
-    places.write_kml(out / "candidates.kml", waypoints, ("id", "label", "tier", "sigmas", "mgrs"))
+    places.write_gpx(out / "candidates.gpx", map(_waypoint, placed))
+    places.write_kml(
+        out / "candidates.kml", map(_waypoint, placed), ("id", "label", "tier", "sigmas", "mgrs")
+    )
     ground.write(out / "coverage.geojson")
     maps = rasters.Rasters(ground)
     maps.write_orthomosaic(out / "orthomosaic.tif", out / "chance.tif")

@@ -52,7 +52,7 @@ def write_report(survey: Survey, written: Written, out: Path) -> None:
     undrawn = [file for file in unplaced if file not in marked][MAX_EMPTY_FILES:]
     for file in unplaced:
         if file not in undrawn:
-            views += overviews.of_file(file, survey.files[file], marked.get(file, []))
+            views += overviews.of_file(file, marked.get(file, []))
     template.stream(
         survey=survey,
         written=written,

@@ -131,8 +131,9 @@ class Survey:
             yield f"for positions from {log.name}, {how}"
         if not isinstance(geometry, Swath):
             return
-        if count := geometry.track.distrusted:
-            yield f"{count:,} of the navigation's readings jump impossibly, and count as lost"
+        first_s, last_s = geometry.time_s(np.array([0, found.lines]))
+        if count := sum(first_s <= each <= last_s for each in {*geometry.track.distrusted_s}):
+            yield f"the navigation jumps impossibly in {count:,} of its readings, which are ignored"
         pixel_m, step_m = pixel_size_m(geometry, found.lines, found.samples)
         unseen_m = step_m * (1 - (found.exposure_us or np.inf) / 1e6 / geometry.period_s) - pixel_m
         if unseen_m > pixel_m / 4:

@@ -14,7 +14,7 @@ from prismd.survey.strips import KEPT_SEGMENTS, Segment, Segments, Strip
 
 PATCH = 24
 """The side of a patch, in cells. Patches don't overlap, so that they err independently."""
-MOST_PATCHES, MOST_PARTNERS = 48, 8
+MOST_PATCHES, MOST_PARTNERS = 32, 6
 """For each pair of segments, and for each segment. The nearest segments are its partners."""
 LEAST_CONTRAST = 0.02
 """Texture is brought to one strength, but none fainter than this, which would be noise."""

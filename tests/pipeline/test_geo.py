@@ -192,7 +192,7 @@ def test_a_bad_reading_gives_the_true_position_or_none(rate_hz, rows, fault):
     ]
     assert np.abs(misses).max() < 0.05
     assert known.mean() > (0.99 if rate_hz == 100 else 0.5)
-    assert track.distrusted == rows
+    assert len(track.distrusted_s) == rows
 
 
 def test_a_jump_that_stays_widens_the_error_on_both_sides():

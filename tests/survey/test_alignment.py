@@ -9,8 +9,8 @@ import rasterio
 from pyproj import Transformer
 
 from prismd.errors import InputError
-from prismd.sim.survey import STAMP_DELAY_S, SimSurvey, write_survey
-from prismd.sim.survey_flight import BORESIGHT_DEG, LEVER_ARM_M, PIXEL_M
+from prismd.sim.survey import STAMP_DELAY_S, SimSurvey, _Field, write_survey
+from prismd.sim.survey_flight import BORESIGHT_DEG, LEVER_ARM_M, ORIGIN, PIXEL_M
 from prismd.survey.main import run_survey
 from tests.support import job_for, prismd
 from tests.survey.flights import distances, table
@@ -63,15 +63,19 @@ def test_the_manuals_command_lists_each_object_once_and_the_mosaic_shows_it_ther
     assert sizes_cm == pytest.approx(np.resize([4, 2.8, 6], 12), abs=1.5)
     with rasterio.open(tmp_path / "orthomosaic.tif") as file:
         assert file.res[0] == pytest.approx(PIXEL_M, rel=0.05)
-        place = Transformer.from_crs(4326, file.crs.to_wkt(), always_xy=True)
-        centres = np.transpose(place.transform(*truth[2::3, :2].T)) - file.xy(0, 0, offset="ul")
-        centres /= file.res[0], -file.res[1]
-        red, green, _, _ = file.read().astype(float)
-    for x, y in centres:  # the largest objects, which are less red than the ground
-        near = np.s_[int(y) - 4 : int(y) + 5, int(x) - 4 : int(x) + 5]
-        greenness = green[near] / red[near]
-        rows, columns = np.nonzero(greenness > (greenness.max() + np.median(greenness)) / 2)
-        assert np.hypot(rows.mean() - 3.5 - y % 1, columns.mean() - 3.5 - x % 1) < 1
+        green, seen, corner = file.read(2), file.read(4) > 0, file.xy(0, 0)
+        rows, columns = np.indices(green.shape) * file.res[0]
+        local = "+proj=aeqd +lon_0={} +lat_0={} +ellps=WGS84".format(*ORIGIN)
+        place = Transformer.from_crs(file.crs.to_wkt(), local, always_xy=True)
+    east, north = place.transform(corner[0] + columns.ravel(), corner[1] - rows.ravel())
+    true = _Field(SimSurvey(bands=32)).reflectance(np.c_[north, east], [])[8].reshape(green.shape)
+    tiles = [np.s_[y : y + 96, x : x + 96] for y in range(0, 768, 96) for x in range(0, 768, 96)]
+    misses = []
+    for tile in (each for each in tiles if seen[each].sum() == 96**2):  # by Lucas and Kanade
+        terms = np.reshape([true[tile], *np.gradient(true[tile]), seen[tile]], (4, -1)).T
+        gain, down, right, _ = np.linalg.lstsq(terms, green[tile].ravel() ** (1 / 0.7))[0]
+        misses.append(np.hypot(down, right) / gain)
+    assert len(misses) > 15 and max(misses) < 1
 
 
 def test_a_receiver_that_drifts_still_gives_one_candidate_an_object(flight, tmp_path):

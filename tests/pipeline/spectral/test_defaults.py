@@ -13,7 +13,7 @@ from prismd.formats.cube import open_cube
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Detection, Frame, Scores
 from prismd.pipeline.compute import workers
-from prismd.pipeline.spectral.detect import CubeDetector
+from prismd.pipeline.spectral.cube_detector import CubeDetector
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.stage import Spectral, SpectralStage
 from prismd.sim.flight import SCALE, Flight, SimFlight
