@@ -51,7 +51,7 @@ class Daemon:
         self.state = DaemonState(rig, sinks)
         self._live, self._record, self._playback = live, record, playback
         self._errors: list[BaseException] = []
-        self._armed = False
+        self._armed = self.signalled = False
 
     def run(self, duration_s: float | None = None) -> None:
         """Run until every source has ended, `state.stop` is set, or `duration_s` has passed.
@@ -85,7 +85,7 @@ class Daemon:
 
         def handle(number: int, _: object) -> None:
             nonlocal first
-            first = first or time.monotonic()
+            first, self.signalled = first or time.monotonic(), True
             if number == signal.SIGINT and time.monotonic() - first > 1:
                 signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
@@ -126,11 +126,10 @@ class Daemon:
         controls = Controls(state)
         if self._live:
             self._serve(controls, stack)
-        if rig.view.enabled:
-            from prismd.web.server import live_view
+        if rig.view.enabled and self._live:
+            from prismd.daemon.view import open_view
 
-            if watcher := stack.enter_context(live_view(rig.view, state.status)):
-                state.dispatcher.sinks.append(watcher)
+            controls.board = open_view(state, stack, controls.answer)
         stack.enter_context(single_threaded_blas())
         for pipeline in state.pipelines.values():
             pipeline.build(state.place.folder)

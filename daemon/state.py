@@ -38,6 +38,8 @@ class DaemonState:
         self.supervisors: dict[str, Supervisor] = {}
         self.log: DetectionLog | None = None
         self.bookmarks: SavedBookmarks | None = None
+        self.operator_address: str | None = None
+        """Of the page, with its key. It must stay out of the status, which the page shows."""
         self.addresses: dict[str, Any] = {}
 
     def status(self) -> dict[str, Any]:

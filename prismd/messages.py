@@ -143,6 +143,8 @@ class Scores(Event, frozen=True, kw_only=True):
     seq: int
     labels: tuple[str, ...]
     data: Array
+    targets: Array | None = None
+    """(labels, bands): the spectra that were sought, as this frame would show them."""
 
 
 class Detection(Event, frozen=True, kw_only=True):

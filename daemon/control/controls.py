@@ -3,7 +3,10 @@
 import logging
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from threading import Lock
 from typing import Any
+
+from msgspec.structs import replace
 
 from prismd.daemon.control import recordings, requests
 from prismd.daemon.control.changes import change
@@ -11,6 +14,7 @@ from prismd.daemon.control.saved_commands import SavedCommands
 from prismd.daemon.recording.bundle import readable
 from prismd.daemon.state import DaemonState
 from prismd.errors import InputError
+from prismd.web.board import Board
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +28,8 @@ class Controls:
     def __init__(self, daemon: DaemonState) -> None:
         self._daemon = daemon
         self._saved: SavedCommands
+        self._setting = Lock()
+        self.board: Board | None = None
 
     def answer(self, request: requests.Request) -> dict[str, Any]:
         daemon = self._daemon
@@ -38,7 +44,14 @@ class Controls:
             case requests.Arm():
                 return self._arm(request)
             case requests.Set():
-                return self._set(request)
+                with self._setting:  # the page's verdicts come on threads of their own
+                    return self._set(request)
+            case requests.Verdict(seq, verdict, note, who) if self.board:
+                return self.board.judge(str(seq), verdict, note, who)
+            case requests.View() if daemon.operator_address:
+                return {"address": daemon.operator_address}
+            case requests.Verdict() | requests.View():
+                raise InputError("this daemon has no live view, which verdicts need")
             case requests.StartRecording():
                 return self._note_recording(str(recordings.start(daemon, request.path).folder))
             case requests.StopRecording():
@@ -83,7 +96,12 @@ class Controls:
             applied = True
         except Empty:
             applied = False
-        self._saved.commands.changes.append(request)
+        changes = self._saved.commands.changes
+        if changes and replace(changes[-1], values=[*changes[-1].values]) == replace(
+            request, values=[*request.values]
+        ):
+            changes.pop()
+        changes.append(request)
         self._saved.save()
         now = readable(pipeline.bundles[index].settings)
         return {"source": pipeline.name, "stage": index, "settings": now, "applied": applied}

@@ -36,6 +36,17 @@ class Set(_Request):
     stage: str | None = None
 
 
+class Verdict(_Request):
+    seq: int
+    verdict: str
+    note: str = ""
+    who: str = ""
+
+
+class View(_Request):
+    pass
+
+
 class StartRecording(_Request):
     path: str | None = None
 
@@ -44,4 +55,4 @@ class StopRecording(_Request):
     pass
 
 
-Request = Status | Arm | Disarm | Set | StartRecording | StopRecording
+Request = Status | Arm | Disarm | Set | Verdict | View | StartRecording | StopRecording

@@ -1,7 +1,7 @@
 """`prismd.detect` and its result."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from numbers import Real
@@ -20,6 +20,7 @@ from prismd.messages import Array, Detection, Gap, Scores
 from prismd.pipeline.spectral.cube_detector import CubeDetector
 from prismd.pipeline.spectral.objects import is_doubted
 from prismd.pipeline.spectral.options import SpectralOptions
+from prismd.pipeline.spectral.verdicts import with_verdicts
 from prismd.settings import validated
 
 log = logging.getLogger(__name__)
@@ -44,13 +45,17 @@ def detect(
     target: SpectrumLike | Sequence[SpectrumLike] | Mapping[str, Any] | None = None,
     method: str | None = None,
     reject: SpectrumLike | Sequence[SpectrumLike] | None = None,
+    *,
+    verdicts: Sequence[tuple[float, float, bool]] = (),
     **options: Any,
 ) -> Result:
     """Find one or more targets in a cube, or anomalies if none is given.
 
     `cube` is a path or an array (lines, samples, bands). A target is a path, a `Spectrum` or one
     value for each band, and so is a confuser to `reject`. A library or a folder is one class of
-    target, and so is each value of a dict by label. `options` are those of the `spectral` stage,
+    target, and so is each value of a dict by label. `verdicts` are an operator's (x, y,
+    is_target), which change `details["sigmas"]` and may bring more in.
+    `options` are those of the `spectral` stage,
     such as `false_alarm_rate`.
     """
     cube = open_cube(cube)
@@ -73,7 +78,13 @@ def detect(
     if (light := fitted.light) and light.caution:
         log.warning("%s: %s", cube.name, light.caution)
     doubted = [*filter(is_doubted, detections)]
-    kept = (each for each in detections if settings.review_rate or not is_doubted(each))
+    kept: Iterable[Detection] = (
+        each for each in detections if settings.review_rate or not is_doubted(each)
+    )
+    if len(verdicts):
+        kept = located(
+            with_verdicts(cube, score, labels, [*kept], verdicts, fitted.options), cube.grid
+        )
     detections = [replace(each, seq=seq) for seq, each in enumerate(kept)]
     planes = score[..., 0] if len(labels) == 1 else score
     return Result(planes, labels, detections, gaps, doubted, light.summary if light else None)

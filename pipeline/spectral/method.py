@@ -82,6 +82,15 @@ class SpectralScene:
         scene = replace(self, options=options, labels=options.labels(targets.labels), light=light)
         return replace(scene, spectra=spectra, targets=sought, rejects=rejects)
 
+    def looks(self, light: Light | None) -> Array:
+        """(classes, all bands): each one's first target in this light; NaN in bands not used."""
+        firsts = [*map(self.labels.index, dict.fromkeys(self.labels[: len(self.targets)]))]
+        found = np.full((len(firsts), self.data.shape[2]), np.nan)
+        if firsts:
+            seen, _ = self.spectra.under(light if light and light.heeded else None)
+            found[:, self.basis.bands] = seen[firsts] / self.basis.sensor.scale
+        return found
+
     def light_on(self, pixels: Array) -> Light | None:
         """From valid (pixels, bands in use) of a sensor with wavelengths."""
         sensor = self.basis.sensor

@@ -273,3 +273,11 @@ def _runs(pixels: Iterable[_Patch]) -> list[_Patch]:
 def is_doubted(message: object) -> bool:
     """Whether it is an object that passed the threshold, and went to review for a stated reason."""
     return isinstance(message, Detection) and "undoubted_sigmas" in (message.details or {})
+
+
+def sigmas_of(detection: Detection) -> float:
+    return float((detection.details or {}).get("sigmas", detection.score))
+
+
+def is_review(detection: Detection) -> bool:
+    return (detection.details or {}).get("tier") == "review"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from math import isnan
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -24,18 +24,21 @@ from prismd.pipeline.spectral.bands import choose_bands
 from prismd.pipeline.spectral.cube_detector import CubeDetector
 from prismd.pipeline.spectral.method import Detector, Retargetable, SpectralScene, fit, light_of
 from prismd.pipeline.spectral.methods.reservoir import spectra as spectra_of
-from prismd.pipeline.spectral.objects import ObjectFinder, is_doubted
+from prismd.pipeline.spectral.objects import ObjectFinder, is_doubted, is_review, sigmas_of
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.pixels import DIRECT, Basis, PixelBlock
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.targets import Targets
+from prismd.pipeline.spectral.verdicts import BINS, RecentLines, learnt, reranked
 from prismd.pipeline.spectral.whole import PIXELS_PER_BAND
 from prismd.pipeline.stage import Results, StageSettings
 from prismd.settings import ConfigFile
 
 log = logging.getLogger(__name__)
 
-MAX_HELD_LINES = 1_000
+MAX_HELD_LINES, MAX_EXAMPLES = 1_000, 256
+PROMOTABLE_RATE = 1e-4
+"""Places down to this rate may become detections by their likeness to a true example."""
 MAX_BLIND_LINES = 100
 """After so many lines without one valid pixel, the bands are chosen afresh."""
 REVIEW_LINES = 128
@@ -54,6 +57,10 @@ class Spectral(StageSettings, SpectralOptions):
     reject: tuple[ConfigFile, ...] = ()
     """Spectra of known confusers, such as ground-control panels, which are not to be reported.
     Libraries and folders may be named too."""
+    examples: tuple[
+        tuple[bool, Annotated[tuple[float, ...], Field(min_length=BINS, max_length=BINS)]], ...
+    ] = Field((), max_length=MAX_EXAMPLES)
+    """What `prismd ctl verdict` has taught a stream: whether each was true, and its contrast."""
     memory_lines: int = Field(2_000, ge=32)
     """Ground this many lines back has 1/e of its weight in the background."""
 
@@ -107,7 +114,10 @@ class SpectralStage:
         rejects: Sequence[Spectrum] = (),
     ) -> None:
         self._spectra, self._rejects, self._memory_lines = spectra, rejects, memory_lines
-        self._options = options.for_targets(len(spectra), len(rejects))
+        self._asked, self._options = options, _searching(options, len(spectra), len(rejects))
+        self._recent: RecentLines | None = None
+        self._looks: tuple[object, Array | None] = None, None
+        """The latest light, and each label's target in it."""
         self._format: tuple[Sensor, tuple[int, ...]] | None = None
         self._objects: ObjectFinder | None = None
         self._detector: Detector | None = None
@@ -151,7 +161,7 @@ class SpectralStage:
     def retune(self, settings: Spectral) -> bool:
         """Keep the background if the method and its bands stay the same."""
         spectra, rejects = settings.read_spectra()
-        options = settings.for_targets(len(spectra), len(rejects))
+        options = _searching(settings, len(spectra), len(rejects))
         if not self._format:
             return False
         sensor, (_, bands) = self._format
@@ -175,7 +185,7 @@ class SpectralStage:
             return False
         self._pass_on(self._objects.close())
         self._spectra, self._rejects, self._targets = spectra, rejects, targets
-        self._options, self._scene = options, scene
+        self._asked, self._options, self._scene = settings, options, scene
         self._objects = self._finder(self._objects.source, scene.labels)
         return True
 
@@ -192,6 +202,9 @@ class SpectralStage:
             self._review_lines *= 2
         self._next_seq = frame.seq + 1
         self._out.append(frame)
+        if self._recent:
+            self._recent.frames.append(frame)
+        self._recent = self._recent or RecentLines(frame)
         self._unscored_frames.append(frame)
         samples, bands = frame.data.shape
         if self._detector:
@@ -211,7 +224,7 @@ class SpectralStage:
         samples, bands = data.shape
         check_size(1, samples, bands, f"a frame of {frame.source}")
         self._targets = Targets.on_bands(self._spectra, frame.sensor, bands, self._rejects)
-        self._format, self._objects = (frame.sensor, frame.data.shape), None
+        self._format, self._objects, self._recent = (frame.sensor, frame.data.shape), None, None
 
     def _regains_bands(self, frame: Frame) -> bool:
         """Whether this line shows a band that the first ones, say over a bright panel, did not."""
@@ -275,11 +288,23 @@ class SpectralStage:
     def _pass_on(self, found: Iterable[Message]) -> None:
         """Subscribers that asked for no review tier get none, and a doubted object is a state."""
         for each in found:
-            if isinstance(each, Detection) and is_doubted(each) and not self._options.review_rate:
+            each = self._judged(each) if isinstance(each, Detection) else each
+            if isinstance(each, Detection) and is_review(each) and not self._asked.review_rate:
+                if not is_doubted(each):
+                    continue
                 self._doubted += 1
                 place = {"label": each.label, "x": each.x, "y": each.y, "box": each.box}
                 each = each.state("doubted", count=self._doubted, **place, **each.details or {})
             self._out.append(each)
+
+    def _judged(self, detection: Detection) -> Detection:
+        examples = getattr(self._asked, "examples", ())
+        contrast = self._recent.contrast(detection) if examples and self._recent else None
+        if contrast is None:
+            return detection
+        true, taught = map(np.array, zip(*examples, strict=True))
+        (sigmas,), (alike,) = learnt(np.array([sigmas_of(detection)]), contrast[None], taught, true)
+        return reranked(detection, float(sigmas), bool(alike and sigmas > self._options.sigmas))
 
     def _give_up(self, detail: str) -> None:
         self._out += unexamined(list(self._unscored_frames), detail)
@@ -291,6 +316,8 @@ class SpectralStage:
         samples = self._format[1][0]
         if self._detector and outcomes:
             light = self._objects.light = light_of(self._detector, self._scene)
+            if self._looks[0] != (key := (light, self._scene)):
+                self._looks = key, self._scene.looks(light)
             if light and light.summary != self._light:
                 self._light = light.summary
                 state = self._unscored_frames[0].state(
@@ -310,6 +337,7 @@ class SpectralStage:
                         seq=frame.seq,
                         labels=self._objects.labels,
                         data=planes[:, x : x + samples],
+                        targets=self._looks[1],
                     )
                 )
             self._pass_on(self._objects.add(first, times_ns, outcome))
@@ -317,6 +345,12 @@ class SpectralStage:
             self._blind_lines = self._blind_lines + len(times_ns) if blind else 0
         if self._blind_lines >= MAX_BLIND_LINES:
             self._forget()
+
+
+def _searching(asked: SpectralOptions, targets: int, rejects: int) -> SpectralOptions:
+    if any(true for true, _ in getattr(asked, "examples", ())) and not asked.review_rate:
+        asked = asked.model_copy(update={"review_rate": PROMOTABLE_RATE})
+    return asked.for_targets(targets, rejects)
 
 
 def _compile(options: SpectralOptions) -> None:

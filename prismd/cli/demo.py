@@ -16,14 +16,13 @@ from prismd.render.annotations import with_boxes, with_legend
 from prismd.render.colours import save
 from prismd.render.panels import ImagePanel
 from prismd.sim.flight import Flight, SimFlight
-from prismd.web.screens import PanelRow
-from prismd.web.watcher import Watcher
+from prismd.web.screens import PanelRow, Screens
 
 PANEL_WIDTH = 640
 
 
 def run_demo(config: Path, duration_s: float, out: Path) -> None:
-    rig, watcher = load_rig(config), Watcher(dict)
+    rig, screens = load_rig(config), Screens()
     name, source = next(iter(rig.sources.items()))
     print(f"Running {config.name} for {duration_s:g} s.", end=" ")
     print(f"Watch it at http://{rig.view.host}:{rig.view.port}", flush=True)
@@ -32,13 +31,13 @@ def run_demo(config: Path, duration_s: float, out: Path) -> None:
     with tempfile.TemporaryDirectory() as log, ThreadPoolExecutor(1) as thread:
         # Simulated detections stay out of the log that a real rig on this machine would keep.
         own = {"publish": Publish(wait_for=1), "log": Logging(folder=Path(log))}
-        daemon = Daemon(rig.model_copy(update=own), [watcher])
+        daemon = Daemon(rig.model_copy(update=own), [screens])
         daemon.stop_on_signals()
         for heard in _listen(daemon, thread.submit(daemon.run, duration_s)):
             for detection in heard:
                 print(wire.to_json(detection).decode(), flush=True)
             detections += heard
-            if picture := watcher.pictures().get(name):
+            if picture := screens.pictures().get(name):
                 shown = [each for each in detections[-200:] if picture.shows(each)]
                 if not best or len(shown) >= len(best[1]):
                     best = picture, shown

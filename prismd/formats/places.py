@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 
@@ -34,16 +34,15 @@ def write_geojson(path: Path, features: Iterable[Row]) -> None:
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     with path.open("w", newline="", encoding="utf-8") as file:
-        table = csv.writer(file)
-        table.writerow(columns)
-        for row in rows:
-            cells = (row[column] for column in columns)
-            table.writerow(
-                "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
-                for cell in cells
-            )
+        write_rows(file, columns, rows)
+
+
+def write_rows(file: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    table = csv.writer(file)
+    for cells in chain([columns], ([row[column] for column in columns] for row in rows)):
+        table.writerow(["'" + c if type(c) is str and _FORMULA.match(c) else c for c in cells])
 
 
 def write_gpx(path: Path, waypoints: Iterable[Row]) -> None:

@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -45,27 +46,42 @@ class RunFolder:
     def begin(self, keep: Collection[Path] = ()) -> None:
         """The paths to `keep` are part of this run too."""
         waiting = {name for name in self._ours if name.startswith(f"{EARLIER}/")}
-        for name, crc in self._ours.items():
+        for name in self._ours:
             if name in waiting or (path := self._out / name) in keep or not path.is_file():
                 continue
-            if crc not in (None, crc and checksum(path)):
-                copies = (path.with_stem(f"{path.stem}-edited-{n}") for n in count(1))
-                path = path.rename(next(each for each in copies if not each.exists()))
-                log.warning("%s had been edited, and is kept as %s", name, path)
-            else:
+            if not self._keep_if_edited(name):
                 waiting.add(aside := f"{EARLIER}/{name}")
                 (self._out / aside).parent.mkdir(parents=True, exist_ok=True)
                 path.rename(self._out / aside)
                 self._prune(path)
         self._save(dict.fromkeys(sorted(waiting | self._names)))
 
+    @classmethod
+    @contextmanager
+    def amending(cls, out: Path, names: Collection[str]) -> Iterator[Path]:
+        """Gives a folder in which to write anew some of a finished run's files."""
+        run = cls(out, [out / name for name in names])
+        with tempfile.TemporaryDirectory(prefix=".", dir=out) as folder:
+            yield Path(folder)
+            for new in Path(folder).iterdir():
+                run._keep_if_edited(new.name)
+                run._ours[new.name] = _crc(new.replace(out / new.name))
+        run._save(run._ours)
+
     def complete(self) -> None:
         for name in self._ours.keys() - self._names:
             (self._out / name).unlink(missing_ok=True)
             self._prune(self._out / name)
         written = (name for name in sorted(self._names) if (self._out / name).is_file())
-        tables = ".csv", ".geojson", ".gpx", ".kml", ".plan"
-        self._save({n: checksum(self._out / n) if n.endswith(tables) else None for n in written})
+        self._save({name: _crc(self._out / name) for name in written})
+
+    def _keep_if_edited(self, name: str) -> bool:
+        path, crc = self._out / name, self._ours.get(name)
+        if edited := bool(crc and path.is_file() and crc != _crc(path)):
+            copies = (path.with_stem(f"{path.stem}-edited-{n}") for n in count(1))
+            path = path.rename(next(each for each in copies if not each.exists()))
+            log.warning("%s had been edited, and is kept as %s", name, path)
+        return edited
 
     def _save(self, ours: dict[str, int | None]) -> None:
         self._ours = ours
@@ -75,6 +91,10 @@ class RunFolder:
         with suppress(OSError):  # at the first folder that isn't empty
             for parent in path.relative_to(self._out).parents[:-1]:
                 (self._out / parent).rmdir()
+
+
+def _crc(path: Path) -> int | None:
+    return checksum(path) if path.suffix in (".csv", ".geojson", ".gpx", ".kml", ".plan") else None
 
 
 def checksum(path: Path) -> int:

@@ -46,10 +46,10 @@ def score_panel(scores: Array) -> ImagePanel:
     return scaled("Score", reduced, median, median + 10 * (upper - median), INFERNO)
 
 
-def stokes_panels(s0: Array, dolp: Array, aolp: Array) -> list[ImagePanel]:
+def stokes_panels(s0: Array, dolp: Array, aolp: Array, dolp_top: float = 0) -> list[ImagePanel]:
     return [
         scaled("Intensity", s0, 0, percentiles(s0, 0, 99.5)[1], GREYS),
-        scaled("DoLP", dolp, 0, _top(dolp), VIRIDIS),
+        scaled("DoLP", dolp, 0, dolp_top or _top(dolp), VIRIDIS),
         scaled("AoLP", aolp * np.float32(180 / np.pi), 0, 180, hues(), "°"),
     ]
 
@@ -66,18 +66,18 @@ def _top(dolp: Array) -> float:
     return min(math.ceil(20 * percentiles(dolp, 0, 99.5)[1]) / 20, 1)
 
 
-def frame_panels(frame: Frame, close_up: bool = False) -> list[ImagePanel]:
+def frame_panels(frame: Frame, close_up: bool = False, dolp_top: float = 0) -> list[ImagePanel]:
     """Intensity, DoLP and AoLP where the frame has them, or else its planes side by side."""
     planes = named_planes(frame)
     step = -(-max(next(iter(planes.values())).shape) // MAX_SIDE)
     small = {name: plane[::step, ::step] for name, plane in planes.items()}
     if {"s0", "dolp", "aolp"} <= planes.keys():
-        return stokes_panels(small["s0"], small["dolp"], small["aolp"])
+        return stokes_panels(small["s0"], small["dolp"], small["aolp"], dolp_top)
     if {"i0", "i45", "i90"} <= planes.keys():  # a preview, which must not compile anything
         i0, i45, i90 = (small[name].astype(np.float32) for name in ("i0", "i45", "i90"))
         s0 = i0 + i90
         polarised, angle = cv2.cartToPolar(i0 - i90, 2 * i45 - s0)
-        return stokes_panels(s0, polarised / np.where(s0 > 0, s0, np.nan), angle / 2)
+        return stokes_panels(s0, polarised / np.where(s0 > 0, s0, np.nan), angle / 2, dolp_top)
     # One scale for all, and the brightest pixel of each block: a return may be a single pixel.
     reduced = {name: brightest(planes[name], step) for name in [*planes][:4]}
     low, high = percentiles(np.array([*reduced.values()]), 1, 100 if close_up else 99.99)

@@ -8,6 +8,7 @@ Ties are found again on the corrected strips, from coarse to fine.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,8 @@ class Alignment:
     tied_s: Array = field(default_factory=lambda: np.zeros(0))
     miss_m: float = 0.0
     drift_m: float = 0.0
+    adjustment: list[Any] = field(default_factory=list)
+    """What `Swath.adjusted` was given, in plain lists."""
 
     def relative_m(self, moment_s: Array) -> Array:
         """The error radius against other passes."""
@@ -92,7 +95,9 @@ def align(strips: Sequence[Strip], control: Sequence[ControlPoint] = ()) -> Alig
     adjusted = {strip.file: strip for strip in fit.strips}
     strips = [adjusted.get(strip.file, strip) for strip in strips]
     tied_s = np.sort(fit.moments(ties[fit.misses[: len(ties)] < cell_m]), None)
-    return Alignment(strips, summary, not aligned, fit.settings(), tied_s, miss_m, fit.drift_m)
+    return Alignment(
+        strips, summary, not aligned, fit.settings(), tied_s, miss_m, fit.drift_m, fit.adjustment()
+    )
 
 
 class _Adjustment:
@@ -189,6 +194,9 @@ class _Adjustment:
             replace(strip, geometry=swath.adjusted(self._change, self._drift))
             for strip, swath in zip(self._given, self._swaths, strict=True)
         ]
+
+    def adjustment(self) -> list[Any]:
+        return [np.asarray(each).tolist() for each in (self._change, *self._drift)]
 
     def settings(self) -> list[str]:
         options, errors = self._swaths[0].camera.adjusted(self._change).options, 2 * self._errors

@@ -9,9 +9,9 @@ import numpy as np
 
 from prismd.formats.grid import in_metres, near_pairs
 from prismd.formats.places import Row
+from prismd.formats.verdicts import SAID
 from prismd.messages import Detection
-from prismd.pipeline.spectral.objects import is_doubted
-from prismd.survey.findings import is_review, sigmas_of
+from prismd.pipeline.spectral.objects import is_doubted, is_review, sigmas_of
 
 SAME_PASS_S, SLOWEST_M_S = 1.0, 1.0
 """Sightings are of one pass within this time, plus what it takes to fly from one to the other."""
@@ -22,6 +22,7 @@ COLUMNS = (
     *("rank", "name", "tier", "label", "sigmas", "score", "lon", "lat", "error_m"),
     *("pixels", "sightings", "file", "x", "y", "also_in", "reason", "matches", "id", "size_cm"),
     *("maybe_same_as", "utm_zone", "easting", "northing", "mgrs", "cluster", "change"),
+    *("sigmas_before", *SAID),
 )
 SIGHTING_COLUMNS = (
     *("candidate", "id", "tier", "label", "sigmas", "score", "lon", "lat", "error_m"),
@@ -143,12 +144,16 @@ def name(candidates: Sequence[Candidate], earlier: Sequence[Naming]) -> None:
         if not each.name.startswith(letter := "R" if is_review(each.best) else "D"):
             numbers[letter] += 1
             each.name = f"{letter}{numbers[letter]:03}"
-        first = min(each.sightings, key=lambda seen: (is_review(seen.detection), seen.cube))
-        key = first.cube, first.detection.label, int(first.detection.x), int(first.detection.y)
+        salt = 0
         while not each.id:
-            key = (new := "c" + hashlib.sha256(repr(key).encode()).hexdigest()[:9]), *key[1:]
-            each.id = "" if new in taken else new
+            each.id, salt = "" if (new := id_of(each.sightings, salt)) in taken else new, salt + 1
         taken.add(each.id)
+
+
+def id_of(sightings: Sequence[Sighting], salt: int = 0) -> str:
+    first = min(sightings, key=lambda seen: (is_review(seen.detection), seen.cube))
+    key = first.cube, first.detection.label, int(first.detection.x), int(first.detection.y), salt
+    return "c" + hashlib.sha256(repr(key).encode()).hexdigest()[:9]
 
 
 def _objects(sightings: Sequence[Sighting]) -> list[Candidate]:

@@ -27,19 +27,25 @@ class Card(NamedTuple):
 
 
 class Cards:
-    def __init__(self, cube: Cube, file: File, found: Findings) -> None:
+    def __init__(self, cube: Cube | None, file: File, found: Findings) -> None:
+        """Without the cube there are no spectra."""
         self._cube, self._found, self._used = cube, found, np.array(found.used_bands)
         self._colours, self._scores = read_colours(file.folder), read_scores(file.folder)
         some = self._colours[:: 1 + len(self._colours) // 64, ::5].mean(2)
         self._sunlit = float(np.percentile(np.append(some[np.isfinite(some)], 0), 75))
 
     def of(self, seen: Detection) -> Card:
-        found, nm, x, y = self._found, self._cube.sensor.wavelength_nm, int(seen.x), int(seen.y)
+        found, x, y = self._found, int(seen.x), int(seen.y)
         plane = found.labels.index(seen.label) if seen.label in found.labels else 0
         colours, scores = (
             _around(each, x, y) for each in (self._colours, self._scores[..., plane])
         )
-        pixel, ground = self._spectra(x, y)
+        colour = data_url(false_colour(colours, percentiles(colours, 0, 100)))
+        score = data_url(colour_mapped(scores, *percentiles(scores, 50, 100), INFERNO))
+        if not self._cube:
+            return Card(colour, score, np.zeros(0), "", {}, 1)
+        nm = self._cube.sensor.wavelength_nm
+        pixel, ground = self._spectra(self._cube, x, y)
         spectra, light = {"ground": ground, "pixel": pixel}, 1.0
         axis = np.array(nm or range(1, len(pixel) + 1))
         if plane < len(found.targets) and (seen.label != "anomaly" or len(found.targets) == 1):
@@ -48,15 +54,11 @@ class Cards:
             spectra["target"], light = _lit(
                 np.array(found.targets[plane]), pixel, ground, blue, darkest
             )
-        colour = false_colour(colours, percentiles(colours, 0, 100))
-        score = colour_mapped(scores, *percentiles(scores, 50, 100), INFERNO)
-        return Card(
-            data_url(colour), data_url(score), axis, "nm" if nm else "(band)", spectra, light
-        )
+        return Card(colour, score, axis, "nm" if nm else "(band)", spectra, light)
 
-    def _spectra(self, x: int, y: int) -> Array:
+    def _spectra(self, cube: Cube, x: int, y: int) -> Array:
         """The pixel's, and the median of the examined ground nearby; NaN in bands not used."""
-        data, columns = self._cube.data, slice(max(x - SIDE // 2, 0), x + SIDE // 2 + 1, 3)
+        data, columns = cube.data, slice(max(x - SIDE // 2, 0), x + SIDE // 2 + 1, 3)
         rows = dict.fromkeys(np.clip([y, y - 6, y + 6], 0, data.shape[0] - 1).tolist())
         lines = [data[row : row + 1][0] for row in rows]
         near = np.vstack([line[columns] for line in lines])
@@ -65,7 +67,7 @@ class Cards:
         spectra[:, self._used] = np.array(
             [lines[0][x], np.median(near, 0) if len(near) else lines[0][x]]
         )[:, self._used]
-        return np.asarray(spectra / self._cube.sensor.scale)
+        return np.asarray(spectra / cube.sensor.scale)
 
 
 def _around(values: Array, x: int, y: int) -> Array:

@@ -19,7 +19,7 @@ from prismd.messages import Array, Detection, Gap, Record, Scores
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.geo.swath import pixel_size_m
 from prismd.pipeline.spectral.cube_detector import CubeDetector
-from prismd.pipeline.spectral.objects import is_doubted
+from prismd.pipeline.spectral.objects import is_doubted, is_review, sigmas_of
 from prismd.pipeline.spectral.stage import SpectralStage
 from prismd.pipeline.stage import Results
 from prismd.render.cubes import ColourTap
@@ -28,7 +28,7 @@ from prismd.survey.files import File
 from prismd.survey.job import Job
 
 VERSION = 4
-STATE, COLOURS = ".findings.msgpack", ".colours.npy"
+STATE, COLOURS, POOL = ".findings.msgpack", ".colours.npy", ".pool.msgpack"
 CHECKED = COLOURS, "score.tif", "gaps.jsonl"
 MAX_CENTRED_PIXELS = 10_000
 MUCH_MASKED = 0.05
@@ -64,14 +64,6 @@ class Findings(Record, frozen=True, kw_only=True):
     """Why the file's examination is incomplete."""
 
 
-def sigmas_of(detection: Detection) -> float:
-    return float((detection.details or {}).get("sigmas", detection.score))
-
-
-def is_review(detection: Detection) -> bool:
-    return (detection.details or {}).get("tier") == "review"
-
-
 def read_scores(folder: Path) -> Array:
     """(lines, samples, labels), mapped rather than read."""
     scores = np.asarray(tifffile.imread(folder / "score.tif", out="memmap"))
@@ -83,10 +75,14 @@ def read_colours(folder: Path) -> Array:
     return np.asarray(np.load(folder / COLOURS, "r"))
 
 
+def read_findings(folder: Path) -> Findings:
+    return msgspec.msgpack.decode((folder / STATE).read_bytes(), type=Findings)
+
+
 def earlier_findings(job: Job, file: File) -> Findings | None:
     """Those of a finished run on the same file with the same settings."""
     with suppress(OSError, ValueError, msgspec.DecodeError):
-        found = msgspec.msgpack.decode((file.folder / STATE).read_bytes(), type=Findings)
+        found = read_findings(file.folder)
         current = VERSION, job.fingerprint(file.path.absolute())
         if (found.version, found.fingerprint) == current and found.checksums == _sums(file.folder):
             return found
@@ -104,7 +100,7 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
     stage = job.chain.stages[job.detector_at]
     assert isinstance(stage, SpectralStage)
     fitted, cube, gaps = stage.fitted, stage.fitted.cube, list[Gap]()
-    (lines, samples, depth), bands = cube.data.shape, fitted.scene.basis.bands
+    (lines, samples, _), bands = cube.data.shape, fitted.scene.basis.bands
     geometry = job.geometry(cube)
     with closing(ResultFolder(folder, cube.grid)) as results:
         tap.start(folder / COLOURS, bands)
@@ -112,11 +108,7 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
     scores = read_scores(folder)
     planes = dict(zip(fitted.labels, np.moveaxis(scores, 2, 0), strict=True))
     score, colours = scores[..., 0], tap.finish(scores[:lines, :, 0])
-    firsts = [*map(fitted.targets.labels.index, dict.fromkeys(fitted.targets.labels))]
-    targets, light = np.full((len(firsts), depth), np.nan), fitted.light
-    if firsts:
-        seen, _ = fitted.scene.spectra.under(light if light and light.heeded else None)
-        targets[:, bands] = seen[firsts] / cube.sensor.scale
+    light = fitted.light
     sure = [each for each in sightings if not is_review(each)]
     pixel_m = pixel_size_m(geometry, lines, samples)[0] if geometry else 0
     examined = sum(int(np.isfinite(score[y : y + 256]).sum()) for y in range(0, len(score), 256))
@@ -129,7 +121,7 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
         samples=samples,
         examined_pixels=examined,
         labels=fitted.labels,
-        targets=targets.tolist(),
+        targets=fitted.scene.looks(light).tolist(),
         light=light.summary if light else "",
         caution=light.caution if light else "",
         used_bands=bands.tolist(),
@@ -142,8 +134,8 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
         start_s=(start_of(cube.fields) or [None])[0],
         faults=_faults(gaps, len(score), 1 - examined / lines / samples),
     )
-    write_atomically(folder / STATE, stored := msgspec.msgpack.encode(findings))
-    return msgspec.msgpack.decode(stored, type=Findings)  # as a resumed run would have them
+    write_atomically(folder / STATE, msgspec.msgpack.encode(findings))
+    return read_findings(folder)  # as a resumed run would have them
 
 
 def _faults(gaps: list[Gap], lines: int, masked: float) -> list[str]:

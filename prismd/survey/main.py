@@ -9,22 +9,25 @@ from pathlib import Path
 from prismd.formats import envi
 from prismd.formats.area import read_area
 from prismd.formats.run_folder import EARLIER, RunFolder
+from prismd.formats.verdicts import COLUMNS as VERDICT_COLUMNS
+from prismd.formats.verdicts import NAME as VERDICTS
+from prismd.formats.verdicts import read_verdicts, save_verdicts
+from prismd.pipeline.spectral.objects import is_review
 from prismd.survey.changes import CHANGES, read_earlier
 from prismd.survey.control import read_control
 from prismd.survey.files import File, fail, list_files
-from prismd.survey.findings import CHECKED, STATE, Findings, earlier_findings, is_review
+from prismd.survey.findings import CHECKED, POOL, STATE, Findings, earlier_findings
 from prismd.survey.job import Job
 from prismd.survey.products import (
-    NAMINGS,
     OF_A_FILE,
     OF_A_STRIP,
     PRODUCTS,
     Written,
-    read_namings,
     write_products,
 )
 from prismd.survey.report import write_report
 from prismd.survey.run import examine_files
+from prismd.survey.saved import SAVED, read_saved
 from prismd.survey.survey import Site, Survey
 from prismd.survey.tally import Tally
 from prismd.text import printable
@@ -41,32 +44,45 @@ def run_survey(
     area: Path | None = None,
     control: Path | None = None,
     compare: Path | None = None,
+    verdicts: Path | None = None,
     strips: bool = False,
     scheduler: str | None = None,
 ) -> Survey:
     """Write all results. A file that fails is named in them, and in an `InputError` at the end."""
     files = list_files(inputs, out, aids=job.chain.aids)
+    before, own = read_saved(out, out / EARLIER, compare), out / VERDICTS
+    given_verdicts = read_verdicts(verdicts) if verdicts else {}
     known = Site(
         printable(site or files[0].path.absolute().parent.name),
         read_area(area) if area else None,
         read_control(control, [file.name for file in files]) if control else (),
         read_earlier(compare) if compare else None,
-        read_namings(out, compare),
+        before.namings() if before else (),
+        (read_verdicts(own) if own.exists() else {}) | given_verdicts,
     )
-    paths = [out / name for name in (*PRODUCTS, NAMINGS, "report.html")]
+    paths = [out / name for name in (*PRODUCTS, SAVED, "report.html")]
     paths += [file.folder / name for file in files for name in OF_A_FILE + OF_A_STRIP * strips]
     given = [*job.named_files(), *filter(None, [area, control]), *(file.path for file in files)]
     run = RunFolder(out, paths, [*given, *(each for p in given for each in envi.companions(p))])
     kept = {
         file: found for file in files if len(files) > 1 and (found := earlier_findings(job, file))
     }
-    run.begin({file.folder / name for file in kept for name in (*CHECKED, STATE)})
+    if given_verdicts:  # so that they outlast the table that they came in
+        out.mkdir(parents=True, exist_ok=True)
+        save_verdicts(
+            own,
+            {
+                k: {c: v for c, v in row.items() if c in VERDICT_COLUMNS}
+                for k, row in given_verdicts.items()
+            },
+        )
+    run.begin({file.folder / name for file in kept for name in (*CHECKED, STATE, POOL)})
     done, failed = _examine(job, files, kept, scheduler)
     if not done:
         if (out / EARLIER).is_dir():
             log.warning("this run has no results; those of the one before are in %s", out / EARLIER)
         fail(failed)
-    survey = Survey(job, done, failed, known)
+    survey = Survey(job, done, failed, known, out)
     written = write_products(survey, out, strips)
     write_report(survey, written, out)
     run.complete()

@@ -62,8 +62,6 @@ def svg_path(points: Array) -> str:
 def of_map(ground: "SurveyMap", orthomosaic: Path, candidates: Sequence[Candidate]) -> list[View]:
     import shapely
 
-    from prismd.formats.geotiff import open_raster
-
     def downwards(shapes: Any) -> Any:
         return shapely.transform(ground.in_metres(shapes), lambda xy: xy * [1, -1])
 
@@ -76,18 +74,7 @@ def of_map(ground: "SurveyMap", orthomosaic: Path, candidates: Sequence[Candidat
     tree = shapely.STRtree(missed := missed[np.argsort(-shapely.area(missed))])
 
     def draw(title: str, box: Array, zoom: float) -> View:
-        with open_raster(orthomosaic) as file:
-            corner, cell_m = np.array([file.bounds.left, -file.bounds.top]), file.res[0]
-            cells = ((box - corner) / cell_m + np.c_[[0, 1]]).astype(int).clip(0, file.shape[::-1])
-            shape = (np.ptp(cells, axis=0) * min(1, 1.5 * zoom * cell_m)).astype(int).clip(1)
-            rgba = np.zeros((4, 1, 1), np.uint8)
-            if np.ptp(cells, axis=0).all():
-                rgba = file.read(window=(*cells.T[::-1].tolist(),), out_shape=(4, *shape[::-1]))
-        picture = np.where(rgba[3] > 127, rgba[2::-1], np.uint8(230)).transpose(1, 2, 0)
-        shown = (corner + cells * cell_m - box[0]) * zoom
-        view = View(
-            title, np.ptp(box, axis=0) * zoom, data_url(np.ascontiguousarray(picture)), shown, False
-        )
+        view = draw_orthomosaic(orthomosaic, title, box, zoom)
         near = np.sort(tree.query(shapely.box(*box.ravel()), "intersects"))
         for each in shapely.clip_by_rect(missed[near[:MOST_OUTLINES]], *box.ravel()):
             drawn = shapely.simplify(shapely.transform(each, lambda xy: (xy - box[0]) * zoom), 0.3)
@@ -109,15 +96,34 @@ def of_file(file: File, candidates: Sequence[Candidate]) -> list[View]:
     if len(colours) > 1.5 * colours.shape[1]:
         colours, points = np.rot90(colours), np.c_[points[:, 1], colours.shape[1] - points[:, 0]]
     box = np.array([(0, 0), colours.shape[1::-1]], float)
-    return _views(partial(_draw_colours, colours), file.name, box, candidates, points)
+    return _views(partial(draw_colours, colours), file.name, box, candidates, points)
 
 
-def _draw_colours(colours: Array, title: str, box: Array, zoom: float) -> View:
+def draw_orthomosaic(path: Path, title: str, box: Array, zoom: float) -> View:
+    """The box is in metres east and south."""
+    from prismd.formats.geotiff import open_raster
+
+    with open_raster(path) as file:
+        corner, cell_m = np.array([file.bounds.left, -file.bounds.top]), file.res[0]
+        cells = ((box - corner) / cell_m + np.c_[[0, 1]]).astype(int).clip(0, file.shape[::-1])
+        shape = (np.ptp(cells, axis=0) * min(1, 1.5 * zoom * cell_m)).astype(int).clip(1)
+        rgba = np.zeros((4, 1, 1), np.uint8)
+        if np.ptp(cells, axis=0).all():
+            rgba = file.read(window=(*cells.T[::-1].tolist(),), out_shape=(4, *shape[::-1]))
+    picture = np.where(rgba[3] > 127, rgba[2::-1], np.uint8(230)).transpose(1, 2, 0)
+    shown = (corner + cells * cell_m - box[0]) * zoom
+    return View(
+        title, np.ptp(box, axis=0) * zoom, data_url(np.ascontiguousarray(picture)), shown, False
+    )
+
+
+def draw_colours(colours: Array, title: str, box: Array, zoom: float) -> View:
     cells, thinning = (
         (box + np.c_[[0, 1]]).astype(int).clip(0, colours.shape[1::-1]),
         max(int(0.7 / zoom), 1),
     )
     part = colours[cells[0, 1] : cells[1, 1] : thinning, cells[0, 0] : cells[1, 0] : thinning]
+    part = part if part.size else np.full((1, 1, 3), np.nan)
     image, shown = data_url(false_colour(part)), (cells - box[0]) * zoom
     return View(title, np.ptp(box, axis=0) * zoom, image, shown, bool(np.isnan(part).any()))
 

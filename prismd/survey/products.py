@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,22 +11,23 @@ import numpy as np
 
 from prismd.formats import places
 from prismd.formats.cube import Cube
-from prismd.formats.grid import located
+from prismd.formats.grid import WGS84, located, reproject
 from prismd.formats.results import write_detections
-from prismd.formats.run_folder import EARLIER, OF_A_SOURCE
+from prismd.formats.run_folder import OF_A_SOURCE
+from prismd.formats.verdicts import SAID
 from prismd.formats.writing import write_atomically
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.survey import chance
-from prismd.survey.candidates import COLUMNS, SIGHTING_COLUMNS, Candidate, Naming
+from prismd.survey.candidates import COLUMNS, SIGHTING_COLUMNS, Candidate
 from prismd.survey.files import File
-from prismd.survey.findings import COLOURS, STATE
+from prismd.survey.findings import COLOURS, POOL, STATE
+from prismd.survey.saved import SAVED, Saved
 from prismd.survey.survey import Survey
 
 if TYPE_CHECKING:
     from prismd.survey.maps import SurveyMap
 
-NAMINGS = ".names.msgpack"
 PRODUCTS = {
     "candidates.csv": "one row for each object",
     "candidates.geojson": "the same for a GIS",
@@ -45,7 +45,7 @@ PRODUCTS = {
     "chance.csv": "the chance of detection by size",
     "chance.tif": "and by place",
 }
-OF_A_FILE = *OF_A_SOURCE, STATE, COLOURS, "chance.csv"
+OF_A_FILE = *OF_A_SOURCE, STATE, COLOURS, POOL, "chance.csv"
 OF_A_STRIP = "calibrated.hdr", "calibrated.raw", "positions.hdr", "positions.raw"
 CLUSTER_M, LEAST_CLUSTER = 5.0, 3
 
@@ -57,28 +57,13 @@ class Written(NamedTuple):
     changes: list[places.Row] | None = None
 
 
-def read_namings(*folders: Path | None) -> list[Naming]:
-    """From the first of these that holds a survey's results."""
-    for folder in filter(None, folders):
-        for path in folder / NAMINGS, folder / EARLIER / NAMINGS:
-            with suppress(OSError, msgspec.DecodeError):
-                return msgspec.msgpack.decode(path.read_bytes(), type=list[Naming])
-    return []
-
-
 def write_products(survey: Survey, out: Path, strips: bool = False) -> Written:
     rows, ground = [*survey.rows.values()], survey.ground
     written = _write_maps(survey, ground, out, strips) if ground else Written()
-    places.write_csv(out / "candidates.csv", COLUMNS, rows)
+    write_candidates(out, survey.saved, rows)
     seen = [(c, s) for c in (*survey.candidates, *survey.left_out) for s in c.sightings]
     sightings = (s.row() | {"candidate": c.name, "id": c.id} for c, s in seen)
     places.write_csv(out / "sightings.csv", SIGHTING_COLUMNS, sightings)
-    namings = [
-        (s.cube, s.detection.label, s.detection.x, s.detection.y, c.id, c.name)
-        for c, s in seen
-        if c.id
-    ]
-    write_atomically(out / NAMINGS, msgspec.msgpack.encode(namings))
     _write_spectra(survey, out / "spectra.csv")
     for file, found in survey.files.items():
         geometry = survey.geometries.get(file)
@@ -101,18 +86,13 @@ def _write_maps(survey: Survey, ground: "SurveyMap", out: Path, strips: bool) ->
 
     rows, changed = [*survey.rows.values()], None
     if placed := [row for row in rows if row["lon"] is not None]:
-        metres = _add_grids(placed, ground)
+        metres = ground.project(*np.array([(row["lon"], row["lat"]) for row in placed]).T).T
         places.write_geojson(out / "clusters.geojson", _clusters(placed, metres, ground))
     if survey.site.earlier is not None:
         labels = ground.strips[0].found.labels
         changed = changes.compare(rows, survey.site.earlier, ground, labels)
         places.write_csv(out / "changes.csv", changes.COLUMNS, changed)
         places.write_geojson(out / "changes.geojson", map(places.point, changed))
-    places.write_geojson(out / "candidates.geojson", map(places.point, rows))
-    places.write_gpx(out / "candidates.gpx", map(_waypoint, placed))
-    places.write_kml(
-        out / "candidates.kml", map(_waypoint, placed), ("id", "label", "tier", "sigmas", "mgrs")
-    )
     ground.write(out / "coverage.geojson")
     maps = rasters.Rasters(ground)
     maps.write_orthomosaic(out / "orthomosaic.tif", out / "chance.tif")
@@ -122,16 +102,29 @@ def _write_maps(survey: Survey, ground: "SurveyMap", out: Path, strips: bool) ->
     return Written(refly.write_plan(ground, out / "refly.plan"), changed)
 
 
-def _add_grids(rows: list[places.Row], ground: "SurveyMap") -> Array:
-    """UTM in the maps' zone, which is returned too, and MGRS."""
+def write_candidates(out: Path, saved: Saved, rows: list[places.Row]) -> None:
+    placed = [row for row in rows if row["lon"] is not None]
+    if saved.crs:
+        _add_grids([row for row in placed if not row["mgrs"]], saved.crs)
+        places.write_geojson(out / "candidates.geojson", map(places.point, rows))
+        places.write_gpx(out / "candidates.gpx", map(_waypoint, placed))
+        columns = "id", "label", "tier", "sigmas", "mgrs", *SAID
+        places.write_kml(out / "candidates.kml", map(_waypoint, placed), columns)
+    places.write_csv(out / "candidates.csv", COLUMNS, rows)
+    write_atomically(out / SAVED, msgspec.msgpack.encode(saved))
+
+
+def _add_grids(rows: list[places.Row], crs: str) -> None:
+    """UTM in the maps' zone, and MGRS."""
     from mgrs import MGRS
 
-    metres = ground.project(*np.array([(row["lon"], row["lat"]) for row in rows]).T).T
-    zone, grid = f"{ground.crs[-2:]} {'north' if ground.crs[-3] == '6' else 'south'}", MGRS()
+    metres = reproject(
+        WGS84, crs, *np.reshape([(row["lon"], row["lat"]) for row in rows], (-1, 2)).T
+    ).T
+    zone, grid = f"{crs[-2:]} {'north' if crs[-3] == '6' else 'south'}", MGRS()
     for row, (easting, northing) in zip(rows, metres.round(2).tolist(), strict=True):
         reference = grid.toMGRS(row["lat"], row["lon"])
         row |= {"utm_zone": zone, "easting": easting, "northing": northing, "mgrs": reference}
-    return metres
 
 
 def _clusters(rows: list[places.Row], metres: Array, ground: "SurveyMap") -> Iterator[places.Row]:
@@ -160,10 +153,15 @@ def _clusters(rows: list[places.Row], metres: Array, ground: "SurveyMap") -> Ite
         )
 
 
+def verdict_text(row: places.Row) -> str:
+    return ": ".join(filter(None, [row["verdict"] and f"judged {row['verdict']}", row["note"]]))
+
+
 def _waypoint(row: places.Row) -> places.Row:
     text = "{label}, {tier}, {sigmas:.1f} sigma, {size_cm:g} cm, within {error_m:.2f} m".format_map(
         row
     )
+    text += "; " + verdict_text(row) if row["verdict"] or row["note"] else ""
     return row | {"desc": text, "colour": "Blue" if row["tier"] == "review" else "Red"}
 
 

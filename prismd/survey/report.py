@@ -1,15 +1,18 @@
 """`report.html`: one file that needs no network and no script."""
 
 import math
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from html import escape
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from prismd.formats.places import Row
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.geo.swath import Swath
 from prismd.survey import overviews
@@ -18,7 +21,7 @@ from prismd.survey.cards import Card, Cards
 from prismd.survey.chance import FILLS, ChanceCurve
 from prismd.survey.changes import CHANGES
 from prismd.survey.overviews import svg_path
-from prismd.survey.products import PRODUCTS, Written, by_file
+from prismd.survey.products import PRODUCTS, Written, by_file, verdict_text
 from prismd.survey.survey import Survey
 
 MAX_PICTURED = 1_000
@@ -69,10 +72,33 @@ def write_report(survey: Survey, written: Written, out: Path) -> None:
         today=datetime.now(UTC).date().isoformat(),
         products={name: text for name, text in PRODUCTS.items() if (out / name).is_file()},
         kinds=CHANGES,
+        said=_said(survey.saved.rows, 0),
         fills=FILLS,
         curves=[_curve(each) for each in survey.curves],
         fill_ticks=[(_fill_x(fill), fill) for fill in (0.01, 0.03, 0.1, 0.3, 1, 4)],
     ).dump(str(out / "report.html"), "utf-8", "replace")
+
+
+def with_verdicts(report: str, rows: list[Row]) -> str:
+    """A finished report, brought up to date."""
+    slot = re.compile(r'(<span data-verdict="(\w*)">).*?(?=</span>)')
+    shown = {found[2] for found in slot.finditer(report)}
+    said = _said(rows, sum(row["id"] not in shown for row in rows))
+    return slot.sub(lambda found: found[1] + escape(said.get(found[2], "")), report)
+
+
+def _said(rows: list[Row], unshown: int) -> dict[str, str]:
+    """The text of each candidate's verdict, and under no id a summary."""
+    counts = Counter(row["verdict"] for row in rows if row["verdict"])
+    summary = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(counts.items()))
+    more = (
+        f" They brought in {unshown:,} more candidates, which are only in candidates.csv."
+        * bool(unshown)
+    )
+    said = {
+        row["id"]: " ".join(verdict_text(row).split()) for row in rows if row["when"] is not None
+    }
+    return said | {"": f"Verdicts so far: {summary or 'none'}.{more}" * bool(summary or more)}
 
 
 def _starts_s(survey: Survey) -> Iterator[float]:

@@ -1,7 +1,8 @@
 """Joining the files' findings into the survey's candidates and coverage."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,13 +12,15 @@ from prismd.formats.grid import located
 from prismd.formats.navigation import log_beside
 from prismd.formats.places import Row
 from prismd.pipeline.geo.swath import Geometry, Swath, pixel_size_m
-from prismd.pipeline.spectral.objects import is_doubted
+from prismd.pipeline.spectral.objects import is_doubted, is_review, sigmas_of
+from prismd.settings import with_leaves
 from prismd.survey import chance
-from prismd.survey.candidates import Naming, Sighting, name, rank
+from prismd.survey.candidates import Candidate, Naming, Sighting, name, rank
 from prismd.survey.control import ControlPoint
 from prismd.survey.files import File
-from prismd.survey.findings import Findings, is_review, sigmas_of
+from prismd.survey.findings import Findings
 from prismd.survey.job import MAX_REVIEW, Job
+from prismd.survey.saved import Saved
 
 if TYPE_CHECKING:
     from prismd.survey.alignment import Alignment
@@ -28,7 +31,7 @@ LEAST_REVIEW, PIXELS_PER_REVIEW = 10, 50_000
 
 @dataclass(frozen=True)
 class Site:
-    """What is known before the flight."""
+    """What is known of it besides this flight's files."""
 
     name: str = ""
     area: Any = None
@@ -36,11 +39,12 @@ class Site:
     earlier: list[Row] | None = None
     """The candidates to compare with."""
     namings: Sequence[Naming] = ()
+    verdicts: dict[str, Row] = field(default_factory=dict)
 
 
 class Survey:
     def __init__(
-        self, job: Job, done: dict[File, Findings], failed: dict[File, str], site: Site
+        self, job: Job, done: dict[File, Findings], failed: dict[File, str], site: Site, out: Path
     ) -> None:
         self.job, self.files, self.failed, self.site = job, done, failed, site
         self.ground: SurveyMap | None = None
@@ -56,7 +60,12 @@ class Survey:
         )
         name(self.candidates, site.namings)
         self.rows = {each: each.row(n) for n, each in enumerate(self.candidates, 1)}
-        self.tiers = [[c for c in self.candidates if is_review(c.best) == r] for r in (False, True)]
+        self.saved = self._saved(out)
+        if site.verdicts:
+            self._learn(out)
+        self.tiers = [
+            [c for c, row in self.rows.items() if row["tier"] == t] for t in ("detection", "review")
+        ]
         cuts = [  # where a file had more places than it kept
             sigmas_of(found.sightings[-1])
             for found in done.values()
@@ -72,6 +81,8 @@ class Survey:
         self.own_curves = {file: self._curves(found) for file, found in done.items()}
         self.warnings = [*self._warnings()]
         """All that makes the survey less complete than it looks."""
+        self.saved.warnings = [f"{f.name} was not examined: {why}" for f, why in failed.items()]
+        self.saved.warnings += self.warnings
 
     def _place(self) -> None:
         from prismd.survey.alignment import align
@@ -90,6 +101,39 @@ class Survey:
         self.geometries = {strip.file: strip.geometry for strip in self.alignment.strips}
         lost = (file.path for file in self.failed)
         self.ground = SurveyMap(self.job, self.alignment.strips, lost, self.site.area)
+
+    def _saved(self, out: Path) -> Saved:
+        tables = (
+            {"kind": s.kind} if s.kind == "spectral" else s.model_dump() for s in self.job.stages
+        )
+        return Saved(
+            site=self.site.name,
+            stages=with_leaves(
+                [*tables], lambda v: str(v.absolute()) if isinstance(v, Path) else v
+            ),
+            files=[
+                (f.name, bytes(f.path.absolute()), bytes(f.folder.relative_to(out)))
+                for f in self.files
+            ],
+            adjustment=self.alignment.adjustment if self.alignment else [],
+            crs=self.ground.crs if self.ground else None,
+            sigmas=self.job.options.sigmas,
+            least_sigmas=self.job.options.least_sigmas,
+            rows=[*self.rows.values()],
+            sightings=[[*each.sightings] for each in self.candidates],
+        )
+
+    def _learn(self, out: Path) -> None:
+        from prismd.survey.learning import Learner, annotate, ranked
+
+        saved, known = self.saved, {each.id: each for each in self.candidates}
+        names = {each.id: each.name for each in self.site.namings}
+        Learner(self.job, saved, out).apply(self.site.verdicts, names)
+        annotate(saved.rows, self.site.verdicts)
+        for row, seen in [*zip(saved.rows, saved.sightings, strict=True)][len(known) :]:
+            known[row["id"]] = Candidate(seen, row["name"], row["id"])
+        self.rows = {known[row["id"]]: row for row in ranked(saved.rows)}
+        self.candidates = [*self.rows]
 
     def _sightings(self, file: File) -> Iterator[Sighting]:
         found, geometry = self.files[file], self.geometries.get(file)
@@ -114,6 +158,8 @@ class Survey:
             yield from (f"{file.name}: {text}" for text in (*found.faults, *self._unplaced(file)))
         if self.ground and (count := sum(row["lon"] is None for row in self.rows.values())):
             yield f"{count:,} of the candidates have no position, and are on no map"
+        if lost := self.site.verdicts.keys() - {row["id"] for row in self.saved.rows}:
+            yield f"{len(lost):,} verdicts match no candidate of this run, such as {min(lost)!r}"
         if self.alignment and self.alignment.failed:
             twice = any(each.linked for each in self.candidates)
             yield self.alignment.summary + ". An object may be listed once for each pass" * twice

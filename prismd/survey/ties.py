@@ -9,7 +9,8 @@ import numpy as np
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.geo.mosaic import Projection, Window
-from prismd.survey.findings import is_review, read_colours
+from prismd.pipeline.spectral.objects import is_review
+from prismd.survey.findings import read_colours
 from prismd.survey.strips import KEPT_SEGMENTS, Segment, Segments, Strip
 
 PATCH = 24

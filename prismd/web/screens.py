@@ -3,9 +3,10 @@
 Messages are only noted as they pass. Pictures are made when a viewer asks, on the viewer's thread.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import ceil, floor
 from typing import Any
 
@@ -13,14 +14,15 @@ import numpy as np
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from prismd.messages import Array, Detection, Frame, Scores
+from prismd.messages import Array, Detection, Frame, Message, Scores
+from prismd.pipeline.spectral.verdicts import RecentLines
 from prismd.render.colours import data_url, false_colour, percentiles
 from prismd.render.cubes import colour_bands
 from prismd.render.panels import ImagePanel, frame_panels, score_panel
 
 WATERFALL_LINES = 700
-RECENT_BYTES = 24 << 20
-"""Frames kept for crops: enough for the lines that wait for the first background."""
+WATCHED_S = 3.0
+"""A viewer counts as present for this long after its last request."""
 MARGIN = 16
 
 
@@ -43,14 +45,8 @@ class PanelRow:
         return self.extent[1] <= detection.y < self.extent[1] + self.extent[3]
 
 
-@dataclass(frozen=True)
-class DetectionView:
-    """What a detection looked like."""
-
-    crop: Callable[[], PanelRow]
-    spectrum: dict[str, Any] = field(default_factory=dict)
-    values: dict[str, float] = field(default_factory=dict)
-    """Of each named plane, at the detection's strongest point."""
+Look = Callable[[], dict[str, Any]]
+"""Draws what a detection looked like, from copies that were taken as it passed."""
 
 
 def _saturated(frame: Frame) -> float | None:
@@ -67,18 +63,22 @@ class Waterfall:
     def __init__(self, first: Frame) -> None:
         self.shape = first.data.shape
         self._bands = colour_bands(first.sensor, np.arange(self.shape[1]))
-        self._recent: deque[Frame] = deque(maxlen=min(RECENT_BYTES // first.data.nbytes + 2, 1_000))
+        self._lines = RecentLines(first)
+        self._scored: Scores | None = None
+        self._recent = self._lines.frames
         self._colours: deque[tuple[int, Array]] = deque(maxlen=WATERFALL_LINES)
         self._scores: deque[tuple[int, Array]] = deque(maxlen=WATERFALL_LINES)
-        self._recent.append(first)  # a viewer may ask before it has been noted
 
     def note(self, message: Frame | Scores, watched: bool) -> None:
         if isinstance(message, Frame):
-            self._recent.append(message)
+            if message is not self._recent[-1]:
+                self._recent.append(message)
             if watched:
                 self._colours.append((message.seq, message.data[:, self._bands]))
-        elif watched and message.data.shape[:2] == (1, self.shape[0]):
-            self._scores.append((message.seq, message.data[0]))
+        elif message.data.shape[:2] == (1, self.shape[0]):
+            self._scored = message
+            if watched:
+                self._scores.append((message.seq, message.data[0]))
 
     def picture(self) -> PanelRow:
         recent, colours, scores = list(self._recent), list(self._colours), list(self._scores)
@@ -108,7 +108,7 @@ class Waterfall:
             rows[[y for y, _ in shown]] = [row for _, row in shown]
         return rows
 
-    def evidence(self, detection: Detection) -> DetectionView | None:
+    def look(self, detection: Detection) -> Look | None:
         x0, y0, x1, y1 = detection.box
         columns = _window(x0, x1, self.shape[0])
         frames = [frame for frame in self._recent if y0 - MARGIN <= frame.seq < y1 + MARGIN]
@@ -117,30 +117,44 @@ class Waterfall:
         noted = [(frame.seq, frame.data[columns, self._bands]) for frame in frames]
         top, lines = frames[0].seq, frames[-1].seq + 1 - frames[0].seq
         extent = columns.start, top, columns.stop - columns.start, lines
-        spectrum = {}
-        for frame in frames:
-            if frame.seq == int(detection.y):
-                values = frame.data[columns] / np.float32(frame.sensor.scale)
-                spectrum = {
-                    "wavelength_nm": frame.sensor.wavelength_nm,
-                    "units": frame.sensor.units,
-                    "pixel": values[int(detection.x) - columns.start].copy(),
-                    "around": values[[0, -1]].mean(0),
-                }
-
-        def crop() -> PanelRow:
-            rows = self._rows(noted, top, lines)
-            return PanelRow(
-                extent, [ImagePanel("Colour", false_colour(rows, percentiles(rows, 0, 100)))]
+        spectrum, scored, contrast = None, self._scored, self._lines.contrast(detection)
+        for frame in (each for each in frames if each.seq == int(detection.y)):
+            values, nm = (
+                frame.data[columns] / np.float32(frame.sensor.scale),
+                frame.sensor.wavelength_nm,
             )
+            values[:, list(frame.sensor.bad_bands)] = np.nan
+            spectrum = {
+                "axis": nm or [*range(1, self.shape[1] + 1)],
+                "unit": "nm" if nm else "(band)",
+                "pixel": values[int(detection.x) - columns.start].copy(),
+                "ground": values[[0, -1]].mean(0),
+            }
+            if scored and scored.targets is not None:
+                own = dict(zip(scored.labels, scored.targets, strict=False))
+                spectrum["target"] = own.get(detection.label)
 
-        return DetectionView(crop, spectrum)
+        def draw() -> dict[str, Any]:
+            rows = self._rows(noted, top, lines)
+            panel = ImagePanel("Colour", false_colour(rows, percentiles(rows, 0, 100)))
+            taught = None if contrast is None else contrast.astype(float).round(2)
+            crop = PanelRow(extent, [panel]).for_page()
+            return {
+                "crop": crop,
+                "box": detection.box,
+                "spectrum": spectrum,
+                "contrast": taught,
+                "values": {},
+            }
+
+        return draw
 
 
 class Still:
     def __init__(self, first: Frame) -> None:
         self._frame = self._raw = first
         self._scores: Scores | None = None
+        self._top = 0.0
 
     def note(self, message: Frame | Scores, watched: bool) -> None:
         if isinstance(message, Scores):
@@ -155,7 +169,7 @@ class Still:
     def picture(self) -> PanelRow:
         frame, scores = self._frame, self._scores
         rows, columns = frame.data.shape[-2:]
-        panels = frame_panels(frame)
+        panels = frame_panels(frame, dolp_top=self._dolp_top(frame))
         if scores:
             panels.append(score_panel(np.fmax.reduce(scores.data, 2)))
         return PanelRow((0, 0, columns, rows), panels, _saturated(self._raw), frame.seq)
@@ -163,7 +177,7 @@ class Still:
     def forget_rows(self) -> None:
         """An image keeps nothing for its viewers."""
 
-    def evidence(self, detection: Detection) -> DetectionView | None:
+    def look(self, detection: Detection) -> Look | None:
         frame = self._frame
         x0, y0, x1, y1 = detection.box
         rows, columns = (
@@ -176,7 +190,61 @@ class Still:
         step = (max(part.shape[-2:]) // 100) | 1  # odd, which keeps a mosaic's pattern
         small = replace(frame, data=part[..., ::step, ::step].copy())
         point = np.atleast_1d(frame.data[..., int(detection.y), int(detection.x)]).tolist()
-        return DetectionView(
-            lambda: PanelRow(extent, frame_panels(small, close_up=True)),
-            values=dict(zip(frame.sensor.planes, point, strict=False)),
+        values, top = dict(zip(frame.sensor.planes, point, strict=False)), self._dolp_top(frame)
+
+        def draw() -> dict[str, Any]:
+            crop = PanelRow(extent, frame_panels(small, close_up=True, dolp_top=top)).for_page()
+            return {"crop": crop, "box": detection.box, "values": values}
+
+        return draw
+
+    def _dolp_top(self, frame: Frame) -> float:
+        """One scale for the picture and its crops, which only ever widens."""
+        if "dolp" not in frame.sensor.planes:
+            return 1.0
+        dolp = frame.data[frame.sensor.planes.index("dolp")]
+        most = percentiles(dolp[:: 1 + len(dolp) // 64], 0, 99.5)[1]
+        self._top = next(
+            top for top in (0.1, 0.25, 0.5, 1.0) if top >= min(max(most, self._top), 1)
         )
+        return self._top
+
+
+class Screens:
+    """A sink that can draw each source as it is now."""
+
+    def __init__(self) -> None:
+        self._screens: dict[str, Waterfall | Still] = {}
+        self._seen_at: dict[str, float] = {}
+        self._watched_until = 0.0
+
+    @property
+    def watched(self) -> bool:
+        return time.monotonic() < self._watched_until
+
+    def write(self, message: Message) -> None:
+        screen = self._screens.get(message.source)
+        if isinstance(message, Frame):
+            self._seen_at[message.source] = time.monotonic()
+            if message.sensor.layout != "line":
+                if not isinstance(screen, Still):
+                    screen = self._screens[message.source] = Still(message)
+            elif not isinstance(screen, Waterfall) or screen.shape != message.data.shape:
+                screen = self._screens[message.source] = Waterfall(message)
+        if screen and isinstance(message, Frame | Scores):
+            screen.note(message, self.watched)
+
+    def look(self, detection: Detection) -> Look | None:
+        screen = self._screens.get(detection.source)
+        return screen.look(detection) if screen else None
+
+    def ages_s(self) -> dict[str, float]:
+        return {name: time.monotonic() - at for name, at in self._seen_at.copy().items()}
+
+    def pictures(self) -> dict[str, PanelRow]:
+        """The caller counts as a viewer."""
+        screens = self._screens.copy()
+        for screen in () if self.watched else screens.values():
+            screen.forget_rows()
+        self._watched_until = time.monotonic() + WATCHED_S
+        return {name: screen.picture() for name, screen in screens.items()}

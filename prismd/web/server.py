@@ -1,14 +1,13 @@
 """Serving the page and its data, to those who may see them."""
 
-import logging
+import getpass
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.resources import files
 from ipaddress import ip_address
 from pathlib import Path
 from socketserver import TCPServer
@@ -16,23 +15,23 @@ from threading import BoundedSemaphore, Thread
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
+import msgspec
+from xstatic.pkg import leaflet
+
 from prismd import wire
 from prismd.errors import InputError, explain
+from prismd.web.board import Board
 from prismd.web.settings import LiveView
-from prismd.web.watcher import Watcher
-
-log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 32
 MIN_TOKEN_LENGTH = 16
+MAX_BODY_BYTES = 32 << 10
 STATIC = {
-    "/": ("index.html", "text/html"),
-    "/view.css": ("view.css", "text/css"),
-    **{
-        f"/{name}.js": (f"{name}.js", "text/javascript")
-        for name in ("view", "dom", "plots", "status")
-    },
+    "/": Path(__file__).with_name("static") / "index.html",
+    **{f"/{path.name}": path for path in Path(__file__).with_name("static").iterdir()},
+    **{f"/{name}": Path(leaflet.BASE_DIR, name) for name in ("leaflet.js", "leaflet.css")},
 }
+KINDS = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -42,30 +41,31 @@ HEADERS = {
 }
 
 
+class _Verdict(msgspec.Struct):
+    id: str
+    verdict: str
+    note: str = ""
+    who: str = ""
+
+
 @contextmanager
-def live_view(settings: LiveView, status: Callable[[], dict[str, Any]]) -> Iterator[Watcher | None]:
-    """Serve the view, and give the sink that feeds it; None if the default port is taken."""
-    watcher, address = Watcher(status), f"http://{settings.host}:{settings.port}"
+def serving(settings: LiveView, board: Board, key: str | None = None) -> Iterator[str]:
+    """Gives the page's address. With a `key`, only those who have it can give verdicts."""
+    address = f"http://{settings.host}:{settings.port}"
     try:
-        server = _Server(settings, watcher)
+        server = _Server(settings, board, key)
     except OSError as error:
-        problem = f"cannot serve the live view on {address}: {explain(error)}"
-        if settings != LiveView():
-            raise InputError(problem) from None
-        log.warning("%s; running without it", problem)
-        yield None
-        return
-    hint = f" (other hosts add /?token= and the text of {settings.token_file})"
-    log.info("live view on %s%s", address, hint if settings.token_file else "")
+        raise InputError(f"cannot serve the page on {address}: {explain(error)}") from None
     Thread(target=server.serve_forever, args=(0.1,), name="view", daemon=True).start()
     with server:
         try:
-            yield watcher
+            yield address
         finally:
             server.shutdown()
 
 
-def _token(path: Path) -> str:
+def secret(path: Path) -> str:
+    """The text of a file that only this user can read, which is made if need be."""
     with suppress(FileExistsError), open(path, "x", opener=_private) as file:
         file.write(secrets.token_urlsafe(24))
     token = path.read_text(encoding="utf-8-sig", errors="replace").strip()
@@ -82,9 +82,9 @@ def _private(path: str, flags: int) -> int:
 
 
 class _Server(ThreadingHTTPServer):
-    def __init__(self, settings: LiveView, watcher: Watcher) -> None:
-        self.watcher = watcher
-        self.token = _token(settings.token_file) if settings.token_file else None
+    def __init__(self, settings: LiveView, board: Board, key: str | None) -> None:
+        self.board, self.key = board, key
+        self.token = secret(settings.token_file) if settings.token_file else None
         self.names = {"localhost", "127.0.0.1", "[::1]", *map(str.lower, settings.names)}
         self._places = BoundedSemaphore(MAX_CONNECTIONS)
         super().__init__((str(settings.host), settings.port), _Handler)
@@ -104,8 +104,6 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """Answers GET alone."""
-
     server: _Server
     timeout = 5
 
@@ -114,8 +112,12 @@ class _Handler(BaseHTTPRequestHandler):
             url = urlsplit(self.path)
             query = {key: values[0] for key, values in parse_qs(url.query).items()}
             self._answer(url.path, query)
-        except ValueError:
-            self._send(HTTPStatus.BAD_REQUEST, b"The address is malformed.")
+        except (ValueError, KeyError):
+            self._send(HTTPStatus.BAD_REQUEST, b"The request is malformed.")
+        except InputError as error:
+            self._send(HTTPStatus.CONFLICT, explain(error).encode(errors="replace"))
+
+    do_POST = do_GET
 
     def _answer(self, path: str, query: dict[str, str]) -> None:
         has_token = self._is_token(query.get("token", ""))
@@ -131,18 +133,38 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.UNAUTHORIZED, b"Add ?token= and the rig's token to the address.")
 
     def _serve(self, path: str, query: dict[str, str]) -> None:
-        watcher = self.server.watcher
-        if path in STATIC:
-            name, kind = STATIC[path]
-            self._send(HTTPStatus.OK, (files(__package__) / "static" / name).read_bytes(), kind)
+        board, answer = self.server.board, None
+        if self.command == "POST":
+            if path != "/verdict" or not self._may_judge():
+                return self._send(HTTPStatus.FORBIDDEN, b"This page can only watch.")
+            size = min(max(int(self.headers.get("Content-Length", 0)), 0), MAX_BODY_BYTES)
+            said = msgspec.json.decode(self.rfile.read(size), type=_Verdict)
+            try:
+                answer = board.judge(
+                    said.id, said.verdict, said.note, said.who or getpass.getuser()
+                )
+            except OSError as error:
+                raise InputError(f"the verdict was not saved: {explain(error)}") from None
+        elif path in STATIC:
+            return self._send(HTTPStatus.OK, STATIC[path].read_bytes(), KINDS[STATIC[path].suffix])
         elif path == "/state":
-            state = watcher.state(query.get("run", ""), int(query.get("after", 0)))
-            self._send(HTTPStatus.OK, wire.json(state), "application/json")
-        elif path == "/detection":
-            evidence = watcher.evidence(query.get("key", ""))
-            self._send(HTTPStatus.OK, wire.json(evidence), "application/json")
+            answer = board.state(query.get("run", ""), int(query.get("after", 0)))
+            answer["may_judge"], answer["has_key"] = self._may_judge(), bool(self.server.key)
+        elif path == "/card":
+            answer = board.card(query["id"])
+        elif path == "/ground":
+            box = [*map(float, query["box"].split(","))]
+            answer = board.ground(query.get("layer", ""), box, float(query["zoom"]))
         else:
-            self._send(HTTPStatus.NOT_FOUND, b"There is no such page.")
+            return self._send(HTTPStatus.NOT_FOUND, b"There is no such page.")
+        return self._send(HTTPStatus.OK, wire.json(answer), "application/json")
+
+    def _may_judge(self) -> bool:
+        """The page always sends this header, and no other site's form or script can."""
+        given, key = self.headers.get("X-Key"), self.server.key
+        if given is None or not self.server.board.path:
+            return False
+        return not key or secrets.compare_digest(given.encode(), key.encode())
 
     def _is_own_page(self, path: str) -> bool:
         """False for another site's request, even one whose name was made to point here."""

@@ -277,7 +277,7 @@ def test_the_review_threshold_is_no_lower_than_what_a_file_left_out(flown):
         done[File(file, folder / "raw_0", out)] = msgspec.structs.replace(
             found, sightings=seen, pixel_m=None
         )
-    joined = Survey(job, done, {}, Site())
+    joined = Survey(job, done, {}, Site(), out)
     assert (len(joined.left_out), joined.review_sigmas) == (0, 4)
 
 

@@ -1,5 +1,6 @@
 """Control a running daemon."""
 
+import getpass
 import json
 from functools import partial
 from pathlib import Path
@@ -123,6 +124,35 @@ def change(
     tops = dict.fromkeys(key.split(".")[0] for key in request.values)
     now = ", ".join(f"{key} = {json.dumps(answer['settings'][key])}" for key in tops)
     print(f"{answer['source']}: {now}" + ("" if answer["applied"] else " from the next frame on"))
+
+
+@command.command()
+def verdict(
+    seq: Annotated[int, argument("SEQ", "A detection's number.")],
+    verdict: Annotated[str, argument("true|false|unsure", "What it is.")],
+    note: Annotated[str, option("TEXT", "To keep with it.")] = "",
+    daemon: Which = None,
+    keys: Keys = None,
+) -> None:
+    """Judge a detection. A spectral stage learns from it.
+
+    Example: prismd ctl verdict 17 false --note "a bottle"
+    """
+    from prismd.daemon.control import requests
+
+    said = _one(daemon, keys).ask(requests.Verdict(seq, verdict, note, getpass.getuser()))
+    print(f"{said['name']}: {said['verdict']}")
+
+
+@command.command()
+def view(daemon: Which = None, keys: Keys = None) -> None:
+    """Print the live page's address with the operator's key, which allows verdicts.
+
+    Example: prismd ctl view
+    """
+    from prismd.daemon.control import requests
+
+    print(_one(daemon, keys).ask(requests.View())["address"])
 
 
 @record.command()

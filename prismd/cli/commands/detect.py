@@ -53,6 +53,9 @@ def command(
     compare: Annotated[
         Path | None, option("DIR", "Say what has changed since these results.")
     ] = None,
+    verdicts: Annotated[
+        Path | None, option("FILE", "Learn from these, besides those in --out.")
+    ] = None,
     site: Annotated[
         str | None, option("NAME", "For the report; by default the folder's name.")
     ] = None,
@@ -113,6 +116,7 @@ def command(
         area=area,
         control=control,
         compare=compare,
+        verdicts=verdicts,
         site=site,
         strips=strips or None,
         scheduler=scheduler,

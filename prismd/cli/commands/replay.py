@@ -58,6 +58,7 @@ def command(
     from prismd.daemon.replay import plan as replay
     from prismd.daemon.service import Daemon
     from prismd.daemon.stream.dispatcher import Sink
+    from prismd.daemon.view import linger, open_view
     from prismd.formats.recording import is_recording
     from prismd.settings import validated
     from prismd.survey.tally import Tally
@@ -97,6 +98,7 @@ def command(
         elif not publish:
             sinks.append(Printer())
         daemon = Daemon(rig, sinks, live=False, record=record, playback=plan.playback)
+        watcher = open_view(daemon.state, stack, None) if rig.view.enabled else None
         daemon.stop_on_signals()
         try:
             daemon.run()
@@ -108,6 +110,8 @@ def command(
             raise
         if results:
             results.complete()
-    typer.echo(f"{paths[0]}: {tally}", err=True)
+        typer.echo(f"{paths[0]}: {tally}", err=True)
+        if watcher and not daemon.signalled:
+            linger(watcher)
     if error := daemon.state.recorder.status()["error"]:
         raise InputError(error)

@@ -23,3 +23,22 @@ export function number(value) {
 }
 
 export const clock = (timeNs) => new Date(timeNs / 1e6).toISOString().slice(11, 19);
+
+// The key lies in the address's fragment, which no server or referrer sees, and then in this browser.
+export function takeKey() {
+  const key = new URLSearchParams(location.hash.slice(1)).get("key");
+  if (!key) return;
+  localStorage.key = key;
+  history.replaceState(null, "", "/");
+}
+
+export async function ask(address, body) {
+  const sent = body && { method: "POST", body: JSON.stringify(body) };
+  const reply = await fetch(address, { ...sent, headers: { "X-Key": localStorage.key ?? "none" }, signal: AbortSignal.timeout(30000) });
+  if (!reply.ok) throw new Error(await reply.text());
+  return reply.json();
+}
+
+// One word for how a row looks everywhere: in the list, on the map and in the pictures.
+export const lookOf = (row) => row.verdict || row.kind || row.tier;
+export const LOOKS = { detection: "detection", review: "to review", optic: "cat-eye", unclassified: "can't classify", true: "true", false: "false", unsure: "unsure" };

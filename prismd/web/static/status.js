@@ -6,23 +6,25 @@ const LOW_DISK_BYTES = 5e9;
 const gigabytes = (bytes) => `${number(bytes / 1e9)} GB`;
 
 export function rigChips({ problems, laser, recording, disk }) {
-  const chips = problems.map((problem) => chip(problem, "bad"));
+  const chips = [];
   if (laser.armed) chips.push(chip(`LASERS ARMED for ${Math.ceil(laser.remaining_s)} s`, "bad"));
   else if (laser.sources.length) chips.push(chip("Lasers disarmed: prismd ctl arm --for SECONDS", "warn"));
+  chips.push(...problems.map((problem) => chip(problem, "bad")));
   chips.push(recording.active ? chip(`Recording ${gigabytes(recording.bytes)}`, "good") : chip("Not recording"));
   if (disk) chips.push(chip(`${gigabytes(disk.free_bytes)} free`, disk.free_bytes < LOW_DISK_BYTES ? "warn" : ""));
   return chips;
 }
 
-export function sourceChips(source, picture) {
-  const lost = Object.values(source.frames_lost).reduce((sum, count) => sum + count, 0);
+// The losses are the whole flight's, across restarts.
+export function sourceChips(source, picture, { frames = 0, outages = 0 } = {}) {
   const chips = source.state === "running" ? [] : [chip(source.state, "warn")];
   if (source.restarts) chips.push(chip(`${source.restarts} restarts`, "warn"));
   if (source.states.georeference?.fix === false) chips.push(chip("No position fix", "warn"));
+  if (outages) chips.push(chip(`${outages} gap${outages > 1 ? "s" : ""} of unknown length`, "warn"));
+  if (frames || !outages) chips.push(chip(`${frames} frames lost`, frames ? "warn" : ""));
   if (!source.frames_in) return [...chips, chip("No frames")];
   chips.push(chip(`${number(source.frames_per_s)} frames/s`));
   if (source.latency_ms.p99 !== null) chips.push(chip(`p99 ${number(source.latency_ms.p99)} ms`));
-  chips.push(chip(`${lost} frames lost`, lost ? "warn" : ""));
   if (typeof picture?.saturated === "number") {
     chips.push(chip(`${number(100 * picture.saturated)}% saturated`, picture.saturated > 0.001 ? "warn" : ""));
   }

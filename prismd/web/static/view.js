@@ -1,266 +1,176 @@
-// Asks the daemon for its state a few times a second, and shows it.
+// Asks for what has changed a few times a second, and shows it: of a rig, a replay or a survey.
 
-import { byId, chip, clock, element, number, shape } from "./dom.js";
-import { drawMap, drawSpectrum } from "./plots.js";
+import { Detail } from "./detail.js";
+import { LOOKS, ask, byId, chip, clock, element, lookOf, takeKey } from "./dom.js";
+import { List } from "./list.js";
+import { GroundMap } from "./map.js";
+import { showPicture } from "./pictures.js";
 import { rigChips, sourceChips } from "./status.js";
 
 const POLL_MS = 200;
 const STALE_S = 3;
-const LISTED = 200;
-const KEPT = 20000;
+const LISTED_GAPS = 100;
 
-let run = "";
-let last = 0;
-let heardAt = null;
-let chosen = null;
-let onMap = [];
-let mapDrawnAt = 0;
-let listedSeq = -1;
-let seen = blank();
+let [run, revision, heardAt, groundAt, groundChanged] = ["", 0, null, 0, false];
+let [state, survey, latest, gaps, lost, verdicts] = [{}, null, new Set(), [], {}, {}];
+let updating = Promise.resolve();
 const cards = new Map();
+const looks = new Set();
+const list = new List(choose, () => map.drawMarks());
+const map = new GroundMap(list);
+const detail = new Detail(async (row, then) => {
+  await update();
+  if (then === "stay") return;
+  list.sort();
+  choose(then === "back" ? row : (list.shown.find((each) => !each.verdict) ?? row));
+});
 
-const keyOf = ({ source, track, seq }) => (track === undefined ? String(seq) : `${source}/${track}`);
-const nameOf = ({ track, seq }) => (track === undefined ? `#${seq}` : `track ${track}`);
-
-function blank() {
-  return { detections: [], count: 0, gaps: [], track: [], swaths: new Map(), strips: [] };
+function choose(row) {
+  sessionStorage.chosen = row?.id ?? "";
+  detail.show(row);
+  list.reveal(row);
+  map.reveal(row);
 }
 
-function take(event) {
-  if (event.type === "detection") {
-    seen.detections.push(event);
-    seen.count += 1;
-  } else if (event.type === "gap") {
-    seen.gaps.push(event);
-    for (const strip of seen.strips) markLoss(strip, event);
-  } else if (event.type === "pose") {
-    if (!seen.swaths.size) seen.track.push([event.lon, event.lat]);
-  } else {
-    extendSwath(event.source, event.values);
+function begin() {
+  [run, survey, latest, gaps, lost] = [state.run, state.survey, new Set(), [], {}];
+  cards.clear();
+  byId("sources").replaceChildren();
+  document.body.classList.toggle("survey", !state.status);
+  document.title = survey ? `prismd: ${survey.site}` : "prismd";
+  list.reset(Boolean(survey));
+  map.reset(survey);
+}
+
+function take() {
+  const isNew = state.run !== run;
+  if (isNew) begin();
+  revision = state.revision;
+  for (const given of state.rows) {
+    const row = list.take(given);
+    if (!survey && row.lon !== null) row.at = map.at(row.lon, row.lat);
+    latest.delete(row);
+    if (state.status) latest.add(row);
+    if (latest.size > 1000) latest.delete(latest.values().next().value);
+    looks.add(lookOf(row));
   }
-}
-
-function extendSwath(source, now) {
-  const before = seen.swaths.get(source);
-  seen.swaths.set(source, now);
-  seen.track.push(now.at);
-  if (!before) return;
-  const corners = [before.left, before.right, now.right, now.left];
-  const strip = { source, first: before.frame, end: now.frame, corners, kind: "examined" };
-  for (const gap of seen.gaps.slice(-200)) markLoss(strip, gap);
-  seen.strips.push(strip);
-}
-
-function markLoss(strip, gap) {
-  if (gap.source !== strip.source || gap.first > strip.end || gap.first + gap.count < strip.first) return;
-  strip.kind = gap.pixels && strip.kind !== "missed" ? "partly" : "missed";
-}
-
-function showPicture(holder, picture, detections, least) {
-  const [x, y, width, height] = picture.extent;
-  const count = picture.panels.length;
-  holder.style.setProperty("--columns", count === 4 ? 2 : count);
-  holder.style.setProperty("--tallest", count === 4 ? "39vh" : "62vh");
-  holder.style.setProperty("--shape", width / height);
-  while (holder.children.length > count) holder.lastChild.remove();
-  picture.panels.forEach((panel, index) => {
-    if (!holder.children[index]) {
-      const frame = element("div", "frame", element("img", ""), shape("svg", { preserveAspectRatio: "none" }));
-      holder.append(element("figure", "", frame, element("figcaption", "")));
+  if (state.verdicts) {
+    for (const id of Object.keys(verdicts)) Object.assign(list.all.get(id) ?? {}, { verdict: "", note: "", who: "", when: "" });
+    for (const [id, { verdict, note, who, when }] of Object.entries((verdicts = state.verdicts))) {
+      if (list.all.has(id)) looks.add(lookOf(Object.assign(list.all.get(id), { verdict, note, who, when })));
     }
-    const [image, overlay, caption] = holder.children[index].querySelectorAll("img, svg, figcaption");
-    if (image.src !== panel.image) Object.assign(image, { src: panel.image, alt: panel.title });
-    overlay.setAttribute("viewBox", `${x} ${y} ${width} ${height}`);
-    overlay.replaceChildren(...detections.map((detection) => box(detection, least * width)));
-    caption.replaceChildren(element("b", "", panel.title), ...legend(panel.legend));
-  });
+    for (const [id, [score, tier]] of Object.entries(state.ranks)) {
+      list.reranked ||= list.all.get(id).score !== score;
+      Object.assign(list.all.get(id), { score, tier });
+    }
+  }
+  for (const event of state.events ?? []) {
+    map.take(event);
+    if (event.type !== "gap") continue;
+    gaps.push(event);
+    const own = (lost[event.source] ??= { frames: 0, outages: 0 });
+    own.frames += event.pixels ? 0 : event.count;
+    own.outages += !event.count;
+  }
+  groundChanged ||= Boolean(state.rows.length || state.events?.length || state.verdicts);
+  if (isNew || state.events?.some((event) => event.type === "gap")) showGaps();
+  if (!isNew) return;
+  list.sort(true);
+  choose(list.all.get(sessionStorage.chosen) ?? (survey ? list.shown.find((row) => !row.verdict) : null) ?? null);
 }
 
-// Drawn a little wide, so that it hides none of a small object and a finger can hit it.
-function box(detection, margin) {
-  const [x0, y0, x1, y1] = detection.box;
-  const is = { review: detection.details?.tier === "review", optic: detection.details?.cat_eye, chosen: keyOf(detection) === chosen };
-  const classes = Object.keys(is).filter((name) => is[name]).join(" ");
-  const size = { x: x0 - margin, y: y0 - margin, width: x1 - x0 + 2 * margin, height: y1 - y0 + 2 * margin };
-  const outline = shape("rect", { ...size, class: classes });
-  outline.onpointerdown = () => choose(detection);
-  outline.append(shape("title", {}));
-  outline.firstChild.textContent = detection.label;
-  return outline;
-}
-
-function legend(scale) {
-  if (!scale) return [];
-  const ramp = element("span", "ramp");
-  ramp.style.background = `linear-gradient(to right, ${scale.stops.map(([b, g, r]) => `rgb(${r} ${g} ${b})`)})`;
-  const [low, high] = [scale.low, scale.high].map((end) => element("span", "", `${+end.toPrecision(3)}${scale.unit}`));
-  return [low, ramp, high, element("span", "", `· ${scale.invalid}: no value`)];
+function show() {
+  const notes = state.problems.map((problem) => chip(problem, "warn"));
+  if (state.has_key && !state.may_judge) notes.push(chip("Read-only: `prismd ctl view` gives the key"));
+  if (survey?.warnings.length) notes.push(chip("Incomplete: see under the map", "warn"));
+  const about = state.status && !state.finished ? rigChips(state.status) : survey ? [chip(survey.site)] : [];
+  byId("rig").replaceChildren(...about, ...notes);
+  byId("judging").hidden = !state.may_judge;
+  byId("kinds").replaceChildren(...Object.keys(LOOKS).filter((look) => looks.has(look)).flatMap((look) => [element("span", look, LOOKS[look]), " "]));
+  for (const [name, status] of Object.entries(state.status?.sources ?? {})) showSource(name, status, state.pictures[name], state.age_s[name]);
+  list.draw();
+  detail.refresh();
+  if (groundChanged && performance.now() > groundAt) {
+    const start = performance.now();
+    survey ? map.drawMarks() : map.drawGround();
+    [groundChanged, groundAt] = [false, start + Math.max(500, 10 * (performance.now() - start))];
+  }
 }
 
 function showSource(name, status, picture, age) {
   if (!cards.has(name)) {
     const bar = element("div", "bar", element("h2", "", name), element("span", "chips"));
-    cards.set(name, element("section", "source", bar, element("div", "panels")));
-    byId("sources").append(cards.get(name));
+    cards.set(name, byId("sources").appendChild(element("section", "source", bar, element("div", "panels"))));
   }
-  const card = cards.get(name);
-  const stale = age > STALE_S;
+  const [card, stale] = [cards.get(name), age > STALE_S && !state.finished];
   card.classList.toggle("stale", stale);
   const warning = stale ? [chip(`No frame for ${Math.round(age)} s`, "bad")] : [];
-  card.querySelector(".chips").replaceChildren(...warning, ...sourceChips(status, picture));
+  card.querySelector(".chips").replaceChildren(...warning, ...sourceChips(status, picture, lost[name]));
   if (!picture) return;
   const [, top, , height] = picture.extent;
-  const inView = (d) => (picture.frame === null ? d.box[3] > top && d.box[1] < top + height : d.frame === picture.frame);
-  const detections = seen.detections.slice(-1000).filter((d) => d.source === name && inView(d));
-  showPicture(card.querySelector(".panels"), picture, detections, 0.012);
-}
-
-// A row stands for an object, and stays put as its track goes on. None is added while one is being
-// pointed at: a tap must land on its row.
-function showDetections() {
-  const list = byId("detections");
-  byId("count").textContent = seen.count;
-  if (list.matches(":active")) return;
-  const pointedAt = list.matches(":hover") && matchMedia("(hover: hover)").matches;
-  const rows = new Map([...list.children].map((row) => [row.dataset.key, row]));
-  const objects = new Map(seen.detections.filter((d) => d.seq > listedSeq).map((d) => [keyOf(d), d]));
-  for (const [key, detection] of [...objects].slice(-LISTED)) {
-    if (!rows.has(key) && pointedAt) continue;
-    if (!rows.has(key)) {
-      rows.set(key, element("li", "", element("button", "")));
-      rows.get(key).dataset.key = key;
-      list.prepend(rows.get(key));
-    }
-    const button = rows.get(key).firstChild;
-    const cells = [nameOf(detection), detection.label, number(detection.score), clock(detection.time_ns)];
-    button.replaceChildren(...cells.map((text, i) => element("span", i % 3 ? "" : "quiet", text)));
-    button.classList.toggle("optic", detection.details?.cat_eye === true);
-    button.onclick = () => choose(detection);
-  }
-  if (!pointedAt) listedSeq = seen.detections.at(-1)?.seq ?? -1;
-  while (list.children.length > LISTED) list.lastChild.remove();
+  const inView = (row) => (picture.frame === null ? row.box[3] > top && row.box[1] < top + height : row.frame === picture.frame);
+  const rows = [...latest].filter((row) => row.source === name && row.now && inView(row));
+  showPicture(card.querySelector(".panels"), picture, rows, 0.012, { choose, chosen: list.chosen });
 }
 
 function showGaps() {
-  byId("losses").hidden = !seen.gaps.length;
-  const rows = seen.gaps.slice(-30).reverse().map((gap) => {
+  const texts = survey?.warnings ?? gaps.slice(-LISTED_GAPS).reverse().map((gap) => {
     const frames = gap.count ? `frames ${gap.first} to ${gap.first + gap.count - 1}` : `before frame ${gap.first}`;
-    const part = gap.pixels ? `${gap.pixels} pixels of ` : "";
-    return element("li", "", `${clock(gap.time_ns)} ${gap.source}, ${part}${frames}: ${gap.detail ?? gap.reason}`);
+    return `${clock(gap.time_ns)} ${gap.source}, ${gap.pixels ? `${gap.pixels} pixels of ` : ""}${frames}: ${gap.detail ?? gap.reason}`;
   });
-  byId("gaps").replaceChildren(...rows);
-}
-
-function showMap() {
-  const candidates = seen.detections.filter((detection) => detection.lon !== undefined);
-  byId("ground").hidden = !seen.track.length && !candidates.length;
-  if (!byId("ground").hidden) onMap = drawMap(byId("map"), { ...seen, candidates, isChosen: (d) => keyOf(d) === chosen });
-  mapDrawnAt = performance.now();
-}
-
-function facts(values, prefix = "") {
-  return Object.entries(values).flatMap(([name, value]) => {
-    if (value === undefined || value === null) return [];
-    if (typeof value === "object" && !Array.isArray(value)) return facts(value, name === "details" ? "" : `${name} `);
-    return [element("dt", "", (prefix + name).replaceAll("_", " ")), element("dd", "", number(value))];
-  });
-}
-
-async function choose(pointedAt) {
-  const key = (chosen = keyOf(pointedAt));
-  for (const row of byId("detections").children) row.firstChild.classList.toggle("chosen", row.dataset.key === key);
-  const evidence = await ask(`detection?key=${encodeURIComponent(key)}`).catch(() => null);
-  if (chosen !== key) return;
-  const detection = evidence?.detection ?? pointedAt;
-  const { source, score, method, track, lon, lat, error_m, details } = detection;
-  const position = lon === undefined ? undefined : `${lat.toFixed(7)}, ${lon.toFixed(7)}`;
-  const pixel = `${detection.x.toFixed(1)}, ${detection.y.toFixed(1)}`;
-  const listed = { score, "lat, lon": position, error_m, details, "value of": evidence?.values, "x, y": pixel, UTC: clock(detection.time_ns), source, method, track };
-  const close = element("button", "", "Close");
-  close.onclick = closeDetail;
-  const detail = byId("detail");
-  detail.hidden = false;
-  detail.replaceChildren(element("div", "bar", element("h2", "", `#${detection.seq} ${detection.label}`), close));
-  if (evidence) {
-    const crop = element("div", "panels");
-    showPicture(crop, evidence.crop, [detection], 0.02);
-    for (const caption of crop.querySelectorAll("figcaption")) caption.replaceChildren(caption.firstChild);
-    detail.append(crop);
-  } else {
-    detail.append(element("p", "quiet", "Its picture is not available."));
-  }
-  if (evidence?.spectrum) {
-    const canvas = element("canvas", "spectrum");
-    detail.append(canvas, element("p", "key", element("span", "found", "this pixel"), " ", element("span", "around", "nearby ground")));
-    drawSpectrum(canvas, evidence.spectrum);
-  }
-  detail.append(element("dl", "", ...facts(listed)));
-  detail.scrollIntoView({ block: "nearest" });
-  showMap();
-}
-
-function closeDetail() {
-  chosen = null;
-  byId("detail").hidden = true;
-}
-
-function show(state) {
-  if (state.run !== run) {
-    [run, seen, listedSeq] = [state.run, blank(), -1];
-    cards.clear();
-    for (const id of ["sources", "detections", "gaps"]) byId(id).replaceChildren();
-    closeDetail();
-  }
-  last = state.last;
-  seen.incomplete ||= state.forgotten > 0;
-  if (state.forgotten) seen.swaths.clear(); // never bridge ground that this page did not see
-  state.events.forEach(take);
-  for (const list of [seen.detections, seen.gaps, seen.track, seen.strips]) {
-    seen.incomplete ||= list.length > KEPT;
-    list.splice(0, list.length - KEPT);
-  }
-  const notes = seen.incomplete ? [chip("Older results are not shown", "warn")] : [];
-  byId("rig").replaceChildren(...rigChips(state.status), ...notes);
-  for (const [name, status] of Object.entries(state.status.sources)) {
-    showSource(name, status, state.pictures[name], state.age_s[name]);
-  }
-  showDetections();
-  if (state.events.some((event) => event.type === "gap") || !seen.gaps.length) showGaps();
-  if (performance.now() - mapDrawnAt > 1000) showMap();
+  const more = gaps.length > LISTED_GAPS ? `, of which the latest ${LISTED_GAPS} are listed` : "";
+  byId("losses").hidden = !texts.length;
+  byId("losses").firstChild.textContent = survey ? `Warnings: ${texts.length}` : `Not examined: ${gaps.length} gaps${more}`;
+  byId("gaps").replaceChildren(...texts.map((text) => element("li", "", text)));
 }
 
 function showLink() {
   const age = heardAt === null ? performance.now() / 1000 : (Date.now() - heardAt) / 1000;
-  const stale = age > STALE_S;
+  const stale = age > STALE_S && !state.finished;
+  const unknown = state.status ? "Laser and recording state are unknown." : "Verdicts can't be saved.";
   document.body.classList.toggle("stale", stale);
-  byId("stale").hidden = !stale;
-  byId("stale").textContent = `STALE: nothing from the daemon for ${Math.round(age)} s. Laser and recording state are unknown. Reconnecting…`;
-  if (stale || heardAt) Object.assign(byId("link"), { textContent: stale ? "Stale" : "Live", className: `chip ${stale ? "bad" : "good"}` });
+  Object.assign(byId("stale"), { hidden: !stale, textContent: `STALE: no answer for ${Math.round(age)} s. ${unknown} Reconnecting…` });
+  const text = stale ? "Stale" : state.finished ? "Replay finished" : state.status ? "Live" : "Review";
+  if (stale || heardAt) Object.assign(byId("link"), { textContent: text, className: `chip ${stale ? "bad" : "good"}` });
 }
 
-async function ask(address) {
-  const reply = await fetch(address, { signal: AbortSignal.timeout(10000) });
-  if (!reply.ok) throw new Error(reply.statusText);
-  return reply.json();
+// One at a time, so that each answer builds on the one before.
+function update() {
+  const once = async () => {
+    state = await ask(`state?run=${run}&after=${revision}`);
+    take();
+    show();
+    heardAt = Date.now();
+  };
+  return (updating = updating.then(once).catch(console.warn)); // the banner appears if this goes on
 }
 
 async function poll() {
-  try {
-    if (!document.hidden) {
-      show(await ask(`state?run=${run}&after=${last}`));
-      heardAt = Date.now();
-    }
-  } catch (error) {
-    console.warn(error); // the banner appears by itself if this goes on
-  }
+  if (!document.hidden) await update();
   showLink();
   setTimeout(poll, POLL_MS);
 }
 
-byId("map").onclick = ({ offsetX, offsetY }) => {
-  const distance = ({ place }) => Math.hypot(place[0] - offsetX, place[1] - offsetY);
-  const [nearest] = onMap.filter((each) => distance(each) < 20).sort((a, b) => distance(a) - distance(b));
-  if (nearest) choose(nearest.detection);
+function close() {
+  choose(null);
+  byId("list").focus({ preventScroll: true });
+}
+
+const KEYS = {
+  ArrowDown: () => list.step(1), j: () => list.step(1), ArrowUp: () => list.step(-1), k: () => list.step(-1),
+  t: () => detail.judge("true"), f: () => detail.judge("false"), u: () => detail.judge("unsure"), z: () => detail.undo(),
+  n: () => byId("note").focus(), m: () => byId("map").focus(), "/": () => byId("search").focus(), Escape: close,
 };
+document.addEventListener("keydown", (event) => {
+  const { key, target, repeat } = event;
+  if (target.matches("input, select")) return ["Escape", "Enter"].includes(key) && byId("list").focus({ preventScroll: true });
+  const action = KEYS[key] ?? KEYS[key.toLowerCase()];
+  const isOwn = key.startsWith("Arrow") ? target.closest("#map, #looks") : repeat && !"jk".includes(key);
+  if (!action || isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  action();
+}, true);
+[byId("previous").onclick, byId("next").onclick, byId("close").onclick] = [KEYS.k, KEYS.j, close];
+(window.onhashchange = takeKey)();
 setInterval(showLink, 500);
 poll();
