@@ -72,7 +72,8 @@ class RunFolder:
         for name in self._ours.keys() - self._names:
             (self._out / name).unlink(missing_ok=True)
             self._prune(self._out / name)
-        written = (name for name in sorted(self._names) if (self._out / name).is_file())
+        # Hidden files may be written later, as by a review.
+        written = (n for n in sorted(self._names) if (self._out / n).is_file() or "/." in f"/{n}")
         self._save({name: _crc(self._out / name) for name in written})
 
     def _keep_if_edited(self, name: str) -> bool:

@@ -112,10 +112,10 @@ class _Handler(BaseHTTPRequestHandler):
             url = urlsplit(self.path)
             query = {key: values[0] for key, values in parse_qs(url.query).items()}
             self._answer(url.path, query)
-        except (ValueError, KeyError):
-            self._send(HTTPStatus.BAD_REQUEST, b"The request is malformed.")
         except InputError as error:
             self._send(HTTPStatus.CONFLICT, explain(error).encode(errors="replace"))
+        except (ValueError, KeyError):
+            self._send(HTTPStatus.BAD_REQUEST, b"The request is malformed.")
 
     do_POST = do_GET
 

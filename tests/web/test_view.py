@@ -2,6 +2,7 @@
 
 import json
 import socket
+from functools import partial
 from http.client import HTTPConnection
 
 import numpy as np
@@ -10,21 +11,36 @@ import pytest
 from prismd.errors import InputError
 from prismd.messages import Detection, Frame, Gap, Sensor
 from prismd.settings import validated
-from prismd.web.server import live_view
+from prismd.web.server import serving
 from prismd.web.settings import LiveView
 from prismd.web.watcher import Watcher
 from tests.support import free_port
 
 
+def seen(seq, seconds=0, **more):
+    box = {"x": 0.5, "y": 0.5, "box": (0, 0, 1, 1), "frame": seq}
+    return Detection(
+        source="a", time_ns=int(seconds * 1e9), seq=seq, label="", score=1, **box | more
+    )
+
+
 @pytest.fixture
-def port():
-    with live_view(settings := LiveView(port=free_port()), dict):
+def watcher():
+    with (made := Watcher(dict)).following():
+        yield made
+
+
+@pytest.fixture
+def port(tmp_path):
+    watcher = Watcher(dict, tmp_path)
+    with watcher.following(), serving(settings := LiveView(port=free_port()), watcher, "the key"):
+        watcher.write(seen(0))
         yield settings.port
 
 
-def ask(port, path="/state", method="GET", **headers):
+def ask(port, path="/state", method="GET", body=None, **headers):
     connection = HTTPConnection("127.0.0.1", port, timeout=20)
-    connection.request(method, path, headers={k.replace("_", "-"): v for k, v in headers.items()})
+    connection.request(method, path, body, {k.replace("_", "-"): v for k, v in headers.items()})
     with connection.getresponse() as reply:
         reply.body = reply.read()
     connection.close()
@@ -51,8 +67,20 @@ def test_another_site_is_refused(port, headers):
     assert ask(port, **headers).status == 403
 
 
-def test_the_page_only_watches(port):
-    assert ask(port, method="POST").status == 501
+def test_only_the_own_page_with_the_operators_key_gives_verdicts(port, tmp_path):
+    post = partial(ask, port, "/verdict", "POST", '{"id": "0", "verdict": "true"}')
+    assert post().status == post(X_Key="another").status == 403
+    assert post(X_Key="the key", Origin="http://elsewhere.example").status == 403
+    assert ask(port, "/arm", "POST", "{}", X_Key="the key").status == 403
+    assert b"the key" not in ask(port).body and not (tmp_path / "verdicts.csv").exists()
+    assert post(X_Key="the key").status == 200
+    assert "0,#0,true" in (tmp_path / "verdicts.csv").read_text()
+    for body, status in (
+        ('{"id": "7", "verdict": "true"}', 409),
+        ('{"id": "0", "verdict": "clear"}', 409),
+        ("[", 400),
+    ):
+        assert ask(port, "/verdict", "POST", body, X_Key="the key").status == status
     assert ask(port, "/../pyproject.toml").status == 404
     assert ask(port, "/state?after=soon").status == 400
 
@@ -68,10 +96,10 @@ def test_serving_other_hosts_needs_a_token():
         validated(LiveView, {"host": "0.0.0.0"})
 
 
-def test_another_host_must_give_the_token(tmp_path, monkeypatch):
+def test_another_host_must_give_the_token(tmp_path, monkeypatch, watcher):
     monkeypatch.setattr("prismd.web.server._Handler._is_local", lambda _: False)
     settings = LiveView(port=free_port(), token_file=tmp_path / "token")
-    with live_view(settings, dict):
+    with serving(settings, watcher):
         token = settings.token_file.read_text()
         assert settings.token_file.stat().st_mode & 0o077 == 0
         assert ask(settings.port).status == 401
@@ -80,20 +108,19 @@ def test_another_host_must_give_the_token(tmp_path, monkeypatch):
         assert ask(settings.port, Cookie=cookie).status == 200
 
 
-def test_a_chosen_port_that_is_taken_is_an_error(port):
-    with pytest.raises(InputError, match=str(port)), live_view(LiveView(port=port), dict):
+def test_a_chosen_port_that_is_taken_is_an_error(port, watcher):
+    with pytest.raises(InputError, match=str(port)), serving(LiveView(port=port), watcher):
         pass
 
 
-def test_a_viewer_gets_each_event_once_and_all_of_them_after_a_restart():
-    watcher = Watcher(dict)
+def test_a_viewer_gets_each_event_once_and_all_of_them_after_a_restart(watcher):
     gaps = [Gap(source="a", time_ns=0, first=n, count=1, reason="dropped") for n in range(2)]
     watcher.write(gaps[0])
     first = watcher.state("", 0)
     watcher.write(gaps[1])
     for run, expected in (first["run"], [1]), ("an earlier run", [0, 1]):
-        events = watcher.state(run, first["last"])["events"]
-        assert [json.loads(bytes(each))["first"] for each in events] == expected
+        events = watcher.state(run, first["revision"])["events"]
+        assert [each.first for each in events] == expected
 
 
 @pytest.mark.parametrize(
@@ -110,11 +137,23 @@ def test_a_viewer_gets_each_event_once_and_all_of_them_after_a_restart():
     ],
 )
 @pytest.mark.parametrize("value", [0, np.nan])
-def test_any_frame_gets_its_panels_and_a_crop(sensor, shape, titles, value):
-    watcher = Watcher(dict)
+def test_any_frame_gets_its_panels_and_a_crop(sensor, shape, titles, value, watcher):
     data = np.full(shape, value, np.float32)
     watcher.write(Frame(source="a", time_ns=0, seq=0, data=data, sensor=sensor))
-    box = {"x": 0.5, "y": 0.5, "box": (0, 0, 1, 1)}
-    watcher.write(Detection(source="a", time_ns=0, seq=0, label="", score=1, **box))
+    watcher.write(seen(0))
     assert [each["title"] for each in watcher.state("", 0)["pictures"]["a"]["panels"]] == titles
-    assert [each["title"] for each in watcher.evidence("0")["crop"]["panels"]] == titles
+    watcher._writer.submit(tuple).result()
+    assert [each["title"] for each in watcher.card("0")["looks"][0]["crop"]["panels"]] == titles
+
+
+def test_a_row_is_one_object_and_a_reused_track_number_overwrites_none(watcher):
+    tracked = [
+        seen(0, 0, track=1),
+        seen(1, 1, track=1),
+        seen(2, 2, track=1, frame=0),
+        seen(3, 99, track=1),
+    ]
+    still = [seen(4, 100), seen(5, 101), seen(6, 102, x=9, box=(8, 0, 10, 1))]
+    for each in tracked + still:
+        watcher.write(each)
+    assert [row["id"] for row in watcher.state("", 0)["rows"]] == ["0", "2", "3", "4", "6"]

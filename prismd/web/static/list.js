@@ -43,6 +43,12 @@ export class List {
     return row;
   }
 
+  // So do those that a verdict from elsewhere has brought under the filter.
+  admit(rows) {
+    const shown = new Set(this.shown);
+    for (const row of rows) if (row && !shown.has(row) && this.passes(row)) this.fresh += this.shown.push(row) > 0;
+  }
+
   passes(row) {
     const [text, filter] = [byId("search").value.trim().toLowerCase(), byId("filter").value];
     return ["", row.tier, row.verdict || "open"].includes(filter) && (!text || `${row.name} ${row.label} ${row.note ?? ""}`.toLowerCase().includes(text));

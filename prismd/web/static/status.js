@@ -5,11 +5,10 @@ import { chip, number } from "./dom.js";
 const LOW_DISK_BYTES = 5e9;
 const gigabytes = (bytes) => `${number(bytes / 1e9)} GB`;
 
-export function rigChips({ problems, laser, recording, disk }) {
+export function rigChips({ laser, recording, disk }) {
   const chips = [];
   if (laser.armed) chips.push(chip(`LASERS ARMED for ${Math.ceil(laser.remaining_s)} s`, "bad"));
   else if (laser.sources.length) chips.push(chip("Lasers disarmed: prismd ctl arm --for SECONDS", "warn"));
-  chips.push(...problems.map((problem) => chip(problem, "bad")));
   chips.push(recording.active ? chip(`Recording ${gigabytes(recording.bytes)}`, "good") : chip("Not recording"));
   if (disk) chips.push(chip(`${gigabytes(disk.free_bytes)} free`, disk.free_bytes < LOW_DISK_BYTES ? "warn" : ""));
   return chips;

@@ -59,6 +59,7 @@ function take() {
     for (const [id, { verdict, note, who, when }] of Object.entries((verdicts = state.verdicts))) {
       if (list.all.has(id)) looks.add(lookOf(Object.assign(list.all.get(id), { verdict, note, who, when })));
     }
+    list.admit(Object.keys(verdicts).map((id) => list.all.get(id)));
     for (const [id, [score, tier]] of Object.entries(state.ranks)) {
       list.reranked ||= list.all.get(id).score !== score;
       Object.assign(list.all.get(id), { score, tier });
@@ -80,11 +81,12 @@ function take() {
 }
 
 function show() {
-  const notes = state.problems.map((problem) => chip(problem, "warn"));
+  const notes = [...(state.status?.problems ?? []).map((text) => chip(text, "bad")), ...state.problems.map((text) => chip(text, "warn"))];
   if (state.has_key && !state.may_judge) notes.push(chip("Read-only: `prismd ctl view` gives the key"));
-  if (survey?.warnings.length) notes.push(chip("Incomplete: see under the map", "warn"));
+  if (survey?.warnings.length) notes.push(chip("This survey has warnings: see under the map", "warn"));
   const about = state.status && !state.finished ? rigChips(state.status) : survey ? [chip(survey.site)] : [];
-  byId("rig").replaceChildren(...about, ...notes);
+  byId("rig").replaceChildren(...about);
+  byId("problems").replaceChildren(...notes); // at the foot, where they move no row
   byId("judging").hidden = !state.may_judge;
   byId("kinds").replaceChildren(...Object.keys(LOOKS).filter((look) => looks.has(look)).flatMap((look) => [element("span", look, LOOKS[look]), " "]));
   for (const [name, status] of Object.entries(state.status?.sources ?? {})) showSource(name, status, state.pictures[name], state.age_s[name]);
@@ -120,7 +122,7 @@ function showGaps() {
   });
   const more = gaps.length > LISTED_GAPS ? `, of which the latest ${LISTED_GAPS} are listed` : "";
   byId("losses").hidden = !texts.length;
-  byId("losses").firstChild.textContent = survey ? `Warnings: ${texts.length}` : `Not examined: ${gaps.length} gaps${more}`;
+  byId("losses").firstChild.textContent = survey ? `Warnings: ${texts.length}` : `Gaps in what was examined: ${gaps.length}${more}`;
   byId("gaps").replaceChildren(...texts.map((text) => element("li", "", text)));
 }
 
