@@ -1,13 +1,13 @@
 """Learning from verdicts: what looks like a true example rises, and like a false one falls.
 
 A place's contrast w is its spectrum less the mean of the 9 × 9 pixels around it, in 16 broad bands,
-whitened symmetrically and scaled to the ground's median length. With t and f its greatest cos⁴ to
-any true and any false example,
+whitened symmetrically and scaled to the ground's median length. With t its greatest cos⁴ to a true
+example, and f₁ and f₂ its two greatest to false ones,
 
-    sigmas = before + ln |w| × (1 + 3 t) − 4 f
+    sigmas = before + ln |w| × (1.3 + 3 t) − 1.5 f₁ − 3 f₂
 
-where the middle term needs a true example, and the logarithm is held between 0 and 3. One verdict
-can so lower another place by 4 at most, and a true example like it makes up for that.
+where the logarithm is held between 0 and 3. A confuser so counts fully only once a second verdict
+bears it out.
 """
 
 from collections import deque
@@ -26,9 +26,10 @@ from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.spectral.options import SpectralOptions
 
 BINS, SIDE, LOADING = 16, 9, 0.03
-TRUE_GAIN, FALSE_LOSS, ALIKE = 3.0, 4.0, 0.5
+GAIN, TRUE_GAIN, FALSE_LOSSES, ALIKE = 1.3, 3.0, np.array([3.0, 1.5]), 0.5
 PEAK_SHARE, MOST_PEAKS, STRETCH_LINES = 0.03, 2_000, 128
 """Unlisted places that may come in: peaks among the best scores and the strongest contrasts."""
+MOST_UNLISTED_SIGMAS = 3.3
 RECENT_BYTES, REFIT_LINES = 24 << 20, 256
 
 
@@ -61,17 +62,17 @@ class Contrast:
 
 
 def learnt(before: Array, contrasts: Array, examples: Array, true: Array) -> tuple[Array, Array]:
-    """Each place's sigmas, and whether it is like a true example and more so than any false one."""
+    """Each place's sigmas, and whether it is like a true example, more than like two false."""
     lengths = np.linalg.norm(contrasts, axis=1).clip(1e-9)
     directions = examples / np.linalg.norm(examples, axis=1, keepdims=True).clip(1e-9)
-    like, unlike = np.zeros((2, len(before)))
+    like, unlike = np.zeros(len(before)), np.zeros((len(before), 2))
     for at in range(0, len(before), 4_096):
         cosines = contrasts[part := slice(at, at + 4_096)] @ directions.T.astype(np.float32)
-        like[part], unlike[part] = (
-            (cosines[:, which].max(1, initial=0) / lengths[part]) ** 4 for which in (true, ~true)
-        )
-    gain = np.log(lengths).clip(0, 3) * (true.any() + TRUE_GAIN * like)
-    return (before + gain - FALSE_LOSS * unlike).round(2), (like > ALIKE) & (like > unlike)
+        like[part] = (cosines[:, true].max(1, initial=0) / lengths[part]) ** 4
+        false = np.pad(cosines[:, ~true], ((0, 0), (2, 0)))
+        unlike[part] = (np.partition(false, -2)[:, -2:] / lengths[part, None]) ** 4
+    gain = np.log(lengths).clip(0, 3) * (GAIN * bool(len(true)) + TRUE_GAIN * like)
+    return (before + gain - unlike @ FALSE_LOSSES).round(2), like > unlike[:, 0].clip(ALIKE)
 
 
 def reranked(detection: Detection, sigmas: float, promoted: bool) -> Detection:
@@ -88,11 +89,8 @@ class Pool(NamedTuple):
     """Of the given points, and then of the `unlisted`."""
 
 
-def pool(
-    cube: Cube, scores: Array, labels: Sequence[str], points: Array, boxes: Array, least: float
-) -> Pool:
-    """`scores` is (lines, samples, labels). No unlisted place touches one of the `boxes`, or has
-    more sigmas than the `least` that is listed."""
+def pool(cube: Cube, scores: Array, labels: Sequence[str], points: Array, boxes: Array) -> Pool:
+    """`scores` is (lines, samples, labels). No unlisted place touches one of the `boxes`."""
     lines, cells = cube.data.shape[0], points.astype(int)
 
     def work(top: int) -> tuple[Array, Array, Array]:
@@ -139,7 +137,10 @@ def pool(
             box=(x, y, x + 1, y + 1),
             frame=y,
             pixels=1,
-            details={"sigmas": round(min(max(0.6 * z, 0), least), 2), "tier": "review"},
+            details={
+                "sigmas": round(min(max(0.6 * z, 0), MOST_UNLISTED_SIGMAS), 2),
+                "tier": "review",
+            },
         )
         for (x, y), z in zip(found[:, :2].astype(int).tolist(), found[:, 2].tolist(), strict=True)
     ]
@@ -164,7 +165,7 @@ def with_verdicts(
         raise InputError(f"a verdict's x must be within {samples} samples, and its y {lines} lines")
     points = np.vstack([np.c_[x, y], np.reshape([(d.x, d.y) for d in listed], (-1, 2))])
     boxes = np.reshape([d.box for d in listed], (-1, 4)).astype(int)
-    unlisted, contrasts = pool(cube, scores, labels, points, boxes, options.least_sigmas)
+    unlisted, contrasts = pool(cube, scores, labels, points, boxes)
     before = np.array([(d.details or {})["sigmas"] for d in listed + unlisted])
     sigmas, alike = learnt(before, contrasts[len(x) :], contrasts[: len(x)], true > 0)
     promoted = alike & (sigmas > options.sigmas)

@@ -42,7 +42,7 @@ class Learner:
         contrasts: dict[tuple[str, float, float], Array] = {}
         for name, file in saved.files_in(out).items():
             found, cube = read_findings(file.folder), job.as_searched(file.path)
-            unlisted, values = _pool(cube, file, found, saved.least_sigmas)
+            unlisted, values = _pool(cube, file, found)
             geometry = job.geometry(cube) if found.pixel_m else None
             if isinstance(geometry, Swath) and saved.adjustment:
                 change, *drift = map(np.array, saved.adjustment)
@@ -127,7 +127,7 @@ def ranked(rows: list[Row]) -> list[Row]:
     return order
 
 
-def _pool(cube: Cube, file: File, found: Findings, least: float) -> Pool:
+def _pool(cube: Cube, file: File, found: Findings) -> Pool:
     """Kept beside the file's other results, since it takes a pass over the cube."""
     with suppress(OSError, msgspec.DecodeError):
         stored = (file.folder / POOL).read_bytes()
@@ -138,7 +138,7 @@ def _pool(cube: Cube, file: File, found: Findings, least: float) -> Pool:
             return Pool(unlisted, np.frombuffer(values, np.float32).reshape(-1, BINS))
     points = np.reshape([(each.x, each.y) for each in found.sightings], (-1, 2))
     boxes = np.reshape([each.box for each in found.sightings], (-1, 4)).astype(int)
-    made = pool(cube, read_scores(file.folder), found.labels, points, boxes, least)
+    made = pool(cube, read_scores(file.folder), found.labels, points, boxes)
     with suppress(OSError):
         kept = found.fingerprint, made.unlisted, made.contrasts.tobytes()
         write_atomically(file.folder / POOL, msgspec.msgpack.encode(kept))

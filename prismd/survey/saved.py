@@ -24,7 +24,6 @@ class Saved(msgspec.Struct, kw_only=True):
     adjustment: list[Any]
     crs: str | None
     sigmas: float
-    least_sigmas: float
     rows: list[Row]
     sightings: list[list[Sighting]]
     """Of each row."""

@@ -118,7 +118,6 @@ class Survey:
             adjustment=self.alignment.adjustment if self.alignment else [],
             crs=self.ground.crs if self.ground else None,
             sigmas=self.job.options.sigmas,
-            least_sigmas=self.job.options.least_sigmas,
             rows=[*self.rows.values()],
             sightings=[[*each.sightings] for each in self.candidates],
         )
