@@ -107,7 +107,7 @@ def test_a_spreadsheets_verdicts_teach_a_survey_as_the_pages_do(scene, tmp_path)
     ]
     assert ranks[0] == ranks[1]
     sure = [row for row in table(out / "candidates.csv") if row["tier"] == "detection"]
-    assert {row["id"] for row in sure} == {ids[each] for each in (*TRUE, FAINT, *FALSE)}
+    assert {(int(float(r["x"])), int(float(r["y"]))) for r in sure} == {*TRUE, FAINT, *FALSE}
     assert "Verdicts so far: 2 false, 1 true." in (out / "report.html").read_text()
     prismd(*command, out)
     assert [row["id"] for row in table(out / "candidates.csv")] == [each[0] for each in ranks[0]]
