@@ -8,10 +8,14 @@ from typing import Any
 
 _HOMES = {
     "InputError": "prismd.errors",
+    "Pipeline": "prismd.api",
+    "calibrate": "prismd.api",
     "detect": "prismd.pipeline.spectral.detect",
     "find_materials": "prismd.pipeline.materials.find",
+    "open_cube": "prismd.formats.cube",
     "read_spectrum": "prismd.formats.spectrum",
     "register": "prismd.pipeline.registration.shift",
+    "run_survey": "prismd.api",
     "stokes": "prismd.pipeline.polarimetry.stokes",
     "subscribe": "prismd.subscriber",
 }

@@ -3,26 +3,35 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from io import BytesIO
+from itertools import chain, islice
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
+from numpy.typing import ArrayLike
 
+from prismd.extras import needing
 from prismd.formats.cube import CubeLike, open_cube
 from prismd.formats.grid import located
 from prismd.formats.library import in_classes, member, read_targets
-from prismd.formats.spectrum import Spectrum, SpectrumLike, as_spectrum
+from prismd.formats.spectrum import Spectrum, SpectrumLike, as_spectrum, labelled_spectra
 from prismd.messages import Array, Detection, Gap, Scores
 from prismd.pipeline.spectral.cube_detector import CubeDetector
 from prismd.pipeline.spectral.objects import is_doubted
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.settings import validated
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 log = logging.getLogger(__name__)
+
+COLUMNS = "label", "sigmas", "score", "x", "y", "lon", "lat", "error_m", "pixels", "box"
+MAX_NUMBERED = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,22 +47,61 @@ class Result:
     light: str | None
     """How the light was found, where the spectra depend on it."""
 
+    def table(self) -> Any:
+        """The detections as a pandas `DataFrame`, the strongest first, with their details."""
+        with needing("notebook", "a table"):
+            import pandas
+        rows = [asdict(each) | (each.details or {}) for each in self._ranked()]
+        details = chain.from_iterable(each.details or () for each in self.detections)
+        return pandas.DataFrame(rows, columns=[*dict.fromkeys([*COLUMNS, *details])])
+
+    def plot(self, figure: "Figure | None" = None) -> "Figure":
+        """Draw each label's scores, and number the detections by their rows in the table."""
+        from matplotlib import colormaps
+        from matplotlib.figure import Figure
+
+        planes, ranked = np.moveaxis(np.atleast_3d(self.score), 2, 0), self._ranked()
+        across, down = min(len(planes), 3), -(-len(planes) // 3)
+        figure = figure or Figure((5 * across, 5 * down), layout="constrained")
+        colours = colormaps["inferno"].with_extremes(bad="grey")
+        for index, (label, plane) in enumerate(zip(self.labels, planes, strict=True), 1):
+            axes = figure.add_subplot(down, across, index, xlabel="sample", ylabel="line")
+            low = np.median(plane[np.isfinite(plane)])
+            extent = 0, plane.shape[1], len(plane), 0
+            figure.colorbar(axes.imshow(plane, colours, vmin=low, extent=extent), label="score")
+            own = {row: (d.x, d.y) for row, d in enumerate(ranked) if d.label == label}
+            axes.plot(*np.reshape([*own.values()], (-1, 2)).T, "co", fillstyle="none", ms=11)
+            for row in islice(own, MAX_NUMBERED):
+                axes.annotate(str(row), own[row], (6, 6), textcoords="offset points", color="c")
+            unseen = f"; grey: {np.isnan(plane).mean():.2%} not examined" * bool(self.gaps)
+            axes.set_title(f"{label}: {len(own)} found{unseen}", parse_math=False, size=10)
+        return figure
+
+    def _repr_png_(self) -> bytes:
+        self.plot().savefig(png := BytesIO(), format="png")
+        return png.getvalue()
+
+    def _ranked(self) -> list[Detection]:
+        return sorted(self.detections, key=lambda each: -(each.details or {})["sigmas"])
+
 
 def detect(
     cube: CubeLike,
     target: SpectrumLike | Sequence[SpectrumLike] | Mapping[str, Any] | None = None,
     method: str | None = None,
     reject: SpectrumLike | Sequence[SpectrumLike] | None = None,
+    wavelengths: ArrayLike | None = None,
     **options: Any,
 ) -> Result:
     """Find one or more targets in a cube, or anomalies if none is given.
 
-    `cube` is a path or an array (lines, samples, bands). A target is a path, a `Spectrum` or one
-    value for each band, and so is a confuser to `reject`. A library or a folder is one class of
-    target, and so is each value of a dict by label. `options` are those of the `spectral` stage,
-    such as `false_alarm_rate`.
+    `cube` is a path, an array (lines, samples, bands) with its `wavelengths`, an xarray or an image
+    of Spectral Python. A target is a path, a `Spectrum`, an xarray, a pandas series or one value
+    for each band, and so is a confuser to `reject`. A library or a folder is one class of target,
+    and so is each value of a dict by label. `options` are those of the `spectral` stage, such as
+    `false_alarm_rate`.
     """
-    cube = open_cube(cube)
+    cube = open_cube(cube, wavelengths)
     settings = validated(SpectralOptions, {"method": method, **options})
     fitted = CubeDetector(cube, _spectra(target, "target"), settings, _spectra(reject, "reject"))
     (lines, samples, _), labels = cube.data.shape, fitted.labels
@@ -90,6 +138,9 @@ def _spectra(target: Any, name: str) -> list[Spectrum]:
         ]
     if isinstance(target, str | PathLike):
         return read_targets(*in_classes([Path(target)]))
+    if any(hasattr(target, mark) for mark in ("coords", "spectra", "to_frame")):
+        spectra = labelled_spectra(target, name)
+        return [member(each, name, each.name) for each in spectra] if spectra[1:] else spectra
     listed = isinstance(target, list | tuple) and not (target and isinstance(target[0], Real))
     several = listed or (isinstance(target, np.ndarray) and target.ndim == 2)
     return (

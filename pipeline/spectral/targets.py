@@ -50,6 +50,11 @@ class Targets:
                 f"the targets cover only {covered} of the sensor's {bands} bands "
                 f"({', '.join(spans)}; sensor {_span(sensor.wavelength_nm)})"
             )
+        if not sensor.wavelength_nm and any(each.wavelength_nm is not None for each in spectra):
+            log.warning(
+                "the cube has no wavelengths, so the targets' are taken to be its own; "
+                "state them in its header, or as wavelengths= in Python"
+            )
         if covered < bands:
             log.info("using the %d of %d bands that the targets cover", covered, bands)
         return targets

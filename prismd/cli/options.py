@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from prismd.errors import InputError
+from prismd.extras import needing
 
 if TYPE_CHECKING:
     from prismd.formats.cube import Cube
@@ -96,10 +97,8 @@ def training(out: Path) -> Iterator[None]:
     """Around a trainer's imports, and after its inputs have been checked."""
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise InputError(f"{out}: --out must name a file that ends in .onnx")
-    try:
+    with needing("train", "training"):
         import pycocotools  # noqa: F401  (needed only at the end, when it would be too late)
 
         yield
-    except ModuleNotFoundError as error:
-        raise InputError(f"training needs {error.name}: pip install 'prismd[train]'") from None
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 from msgspec import structs
+from numpy.typing import ArrayLike
 
 from prismd.errors import InputError
-from prismd.formats import envi
+from prismd.formats import envi, labelled
 from prismd.formats.capture import optics_of
 from prismd.formats.grid import Grid, envi_grid
 from prismd.formats.signatures import ARRAY_FORMATS, format_of
@@ -64,6 +65,12 @@ class Cube:
     def optics(self) -> Optics:
         return optics_of(self.fields, self.path)
 
+    def read(self, lines: slice = slice(None)) -> Array:
+        """Float32 values in the sensor's units, with NaN where clipped or without data."""
+        stored = self.data[lines]
+        valid = valid_values(stored, self.sensor) & stored.any(2, keepdims=True)
+        return np.where(valid, stored.astype(np.float32), np.nan) / np.float32(self.sensor.scale)
+
     def frames(self) -> Iterator[Frame]:
         """As a driver would send them: each line, or the whole of an image."""
         stored: Iterable[Array] = (self.data[y : y + 1][0] for y in range(self.data.shape[0]))
@@ -81,25 +88,29 @@ class Cube:
 CubeLike = Cube | Array | str | PathLike[str]
 
 
-def open_cube(cube: CubeLike) -> Cube:
-    """Open a file, named by its header or its data, or wrap an array."""
-    if isinstance(cube, Cube):
-        return cube
+def open_cube(cube: CubeLike, wavelengths: ArrayLike | None = None) -> Cube:
+    """Open a file, named by its header or its data, or wrap an array, an xarray or an image of
+    Spectral Python. `wavelengths`, in nm or µm, replace any that it states."""
     if isinstance(cube, str | PathLike):
-        return _with_gains(_with_ceiling(_with_fill(stored_cube(Path(cube)))))
-    masked = isinstance(cube, np.ma.MaskedArray)
-    try:
-        array = np.ma.filled(cube.astype(np.float32), np.nan) if masked else np.asarray(cube)
-    except ValueError as error:
-        raise InputError(f"a cube is an array of real numbers: {error}") from None
+        cube = _with_gains(_with_ceiling(_with_fill(stored_cube(Path(cube)))))
+    elif not isinstance(cube, Cube):
+        cube = _with_gains(_with_ceiling(_with_fill(_in_memory(cube, wavelengths))))
+    if wavelengths is None:
+        return cube
+    listed = {"wavelength": labelled.listed(wavelengths)}
+    nm = envi.sensor_of(listed, cube.data.shape[2], np.dtype(float)).wavelength_nm
+    return replace(cube, sensor=structs.replace(cube.sensor, wavelength_nm=nm))
+
+
+def _in_memory(given: object, wavelengths: ArrayLike | None) -> Cube:
+    array, fields, grid = labelled.described(given, wavelengths)
     if array.ndim != 3 or not array.size or array.dtype.kind not in "uif":
         raise InputError(
             "a cube is an array of real numbers with the shape (lines, samples, bands), "
             f"not {array.dtype} with the shape {array.shape}"
         )
     envi.check_size(len(array), array.shape[1], array.shape[2], "the array")
-    ignore = None if array.dtype.kind == "u" else USUAL_FILL
-    return Cube("array", array, Sensor(saturation=envi.largest_value(array.dtype), ignore=ignore))
+    return Cube("array", array, labelled.sensor_of(array, fields), grid=grid, fields=fields)
 
 
 def is_tiff(path: Path) -> bool:
@@ -132,13 +143,25 @@ def _envi(header_path: Path, path: Path) -> Cube:
         raise InputError(f"{path}: this is a spectral library, not a cube; give it as a target")
     data, name, fields = envi.map_data(header, path), path.stem, header.fields
     grid, dark = envi_grid(fields, name), fields.get("autodarkstartline", "")  # Specim
-    cube = Cube(
-        name, data, header.sensor, header.lines - len(data), header.rate_hz, grid, path, fields
-    )
+    sensor = _as_exported(header.sensor, fields, header_path)
+    cube = Cube(name, data, sensor, header.lines - len(data), header.rate_hz, grid, path, fields)
     if dark.isdecimal() and 0 < (lines := int(dark)) < len(data):
         why = "the shutter was closed"
         return replace(cube, data=data[:lines], missing_lines=header.lines - lines, why_missing=why)
     return cube
+
+
+def _as_exported(sensor: Sensor, fields: dict[str, str], path: Path) -> Sensor:
+    """With the keys that `export` adds to ENVI's."""
+    try:
+        sensor = structs.replace(sensor, black_level=float(fields.get("black level", 0)))
+        if "mosaic angles" not in fields:
+            return sensor
+        a, b, c, d = map(float, fields["mosaic angles"].split(","))
+    except ValueError:
+        raise InputError(f"{path}: black level is one number, and mosaic angles are four") from None
+    bayer = fields.get("bayer pattern")
+    return structs.replace(sensor, layout="mosaic", mosaic_deg=((a, b), (c, d)), bayer=bayer)
 
 
 def _with_fill(cube: Cube) -> Cube:
@@ -159,7 +182,7 @@ def _with_fill(cube: Cube) -> Cube:
 
 def _with_ceiling(cube: Cube) -> Cube:
     """Files of raw counts seldom say how many of their bits the converter fills."""
-    sensor, dtype = cube.sensor, cube.data[:1].dtype
+    sensor, dtype = cube.sensor, labelled.stored_type(cube.data[:1], cube.fields)
     counts = dtype.kind in "ui" and dtype.itemsize > 1 and sensor.units != "reflectance"
     if not counts or sensor.scale != 1 or sensor.saturation != envi.largest_value(dtype):
         return cube
@@ -172,11 +195,7 @@ def _with_gains(cube: Cube) -> Cube:
     if not (gains := envi.gains(cube.fields, cube.data.shape[2])):
         return cube
     gain, offset = np.array(gains, np.float32)
-
-    def read(lines: slice) -> Array:
-        stored = cube.data[lines]
-        valid = valid_values(stored, cube.sensor) & stored.any(2, keepdims=True)
-        return np.asarray(np.where(valid, stored, np.float32("nan")) * gain + offset, np.float32)
-
+    stored = replace(cube, sensor=structs.replace(cube.sensor, scale=1.0))
+    data = LazyLines(cube.data.shape, lambda lines: stored.read(lines) * gain + offset)
     sensor = structs.replace(cube.sensor, saturation=None, ignore=None)
-    return replace(cube, data=LazyLines(cube.data.shape, read), sensor=sensor)
+    return replace(cube, data=data, sensor=sensor)

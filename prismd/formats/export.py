@@ -9,11 +9,14 @@ from typing import BinaryIO
 
 import numpy as np
 import tifffile
+from msgspec import to_builtins
+from msgspec.structs import replace
 
 from prismd import wire
+from prismd.formats.envi import listed
 from prismd.formats.recording import Recorded, Recording, Role
 from prismd.formats.writing import new_folder, write_header, write_tiff
-from prismd.messages import Array, Detection, Frame, Gap, Idle
+from prismd.messages import Array, Detection, Frame, Gap, Idle, Sensor
 from prismd.progress import progress
 
 MAX_FILLED_LINES = 10_000
@@ -23,11 +26,13 @@ MAX_FILLED_LINES = 10_000
 def export(recording: Recording, folder: Path, form: str | None) -> Counter[str]:
     """Returns how many frames each source had. `form` is `envi`, `tiff`, or None for either.
 
-    Lines make a cube, in which a missing line is blank. An image makes a file of its own.
+    Lines make a cube, in which a missing line is blank. So do the images of a wavelength sweep.
+    Any other image makes a file of its own.
     """
     new_folder(folder)
     counts: Counter[str] = Counter()
     cubes: dict[str, _Cube] = {}
+    cycles: dict[str, list[Frame]] = {}
     with ExitStack() as stack:
         bar = stack.enter_context(progress("exporting", None, "frame"))
 
@@ -50,7 +55,12 @@ def export(recording: Recording, folder: Path, form: str | None) -> Counter[str]
             bar.update()
             if message.sensor.layout != "line" or message.data.ndim != 2:
                 (folder / source).mkdir(exist_ok=True)
-                _write_image(folder / source / f"{message.seq:08d}", message, form)
+                held, optics = cycles.setdefault(source, []), message.optics
+                if held and (
+                    held[-1].optics.cycle != optics.cycle or held[-1].optics.step >= optics.step
+                ):
+                    _write_cycle(folder / source, cycles.pop(source), form)
+                cycles.setdefault(source, []).append(message)
                 continue
             if source in cubes and not cubes[source].takes(message):
                 cubes.pop(source).close()
@@ -60,6 +70,8 @@ def export(recording: Recording, folder: Path, form: str | None) -> Counter[str]
             cubes[source].add(message)
         for cube in cubes.values():
             cube.close()
+        for source, frames in cycles.items():
+            _write_cycle(folder / source, frames, form)
     return counts
 
 
@@ -89,24 +101,67 @@ class _Cube:
             cube = np.memmap(raw, self._type, "r", shape=(lines, bands, samples)).transpose(0, 2, 1)
             write_tiff(raw.with_suffix(".tif"), cube, wavelength_nm=sensor.wavelength_nm)
             raw.unlink()
-        else:
-            header = raw.with_suffix(".hdr")
-            write_header(header, (lines, samples, bands), self._type, "bil", sensor)
+        more = _keys(sensor, self._form)
+        write_header(
+            raw.with_suffix(".hdr"), (lines, samples, bands), self._type, "bil", sensor, more
+        )
 
 
-def _write_image(stem: Path, frame: Frame, form: str | None) -> None:
-    planes = frame.data.reshape(-1, *np.atleast_2d(frame.data).shape[-2:])
+def _write_cycle(folder: Path, frames: list[Frame], form: str | None) -> None:
+    """A cube for each state of the polarisation optics that has several wavelengths."""
+    sweeps: dict[object, list[Frame]] = {}
+    repeats: Counter[object] = Counter()
+    for frame in frames:
+        optics, is_band = (
+            frame.optics,
+            frame.sensor.layout == "image" and frame.optics.wavelength_nm,
+        )
+        nm, degrees = round(optics.wavelength_nm or 0), round(optics.analyser_deg or 0) % 180
+        state = degrees, round(optics.retardance_waves or 0, 2), frame.sensor, frame.data.shape
+        repeats[state, nm] += 1
+        sweeps.setdefault((state, repeats[state, nm]) if is_band else frame.seq, []).append(frame)
+    for sweep in sweeps.values():
+        _write_image(folder / f"{sweep[0].seq:08d}", sweep, form or ("envi" if sweep[1:] else ""))
+
+
+def _write_image(stem: Path, frames: list[Frame], form: str) -> None:
+    """One frame, or the bands of a cube, which gains bring to the exposure of the first."""
+    frames = sorted(frames, key=lambda each: each.optics.wavelength_nm or 0)
+    sensor, optics = frames[0].sensor, frames[0].optics
+    planes = np.concatenate([each.data.reshape(-1, *each.data.shape[-2:]) for each in frames])
+    more = _keys(sensor, form) | {"analyser angle": optics.analyser_deg}
+    if optics.exposure_us:
+        more |= {"shutter": optics.exposure_us / 1000, "gain": optics.gain_db}
+    if frames[1:]:
+        sensor = replace(sensor, wavelength_nm=tuple(f.optics.wavelength_nm or 0 for f in frames))
+        levels = [
+            (f.optics.exposure_us or 1) * 10 ** ((f.optics.gain_db or 0) / 20) for f in frames
+        ]
+        if sensor.units in ("counts", "unknown") and np.ptp(gains := levels[0] / np.array(levels)):
+            more["data gain values"] = f"{{{listed(gains)}}}"
+            more["data offset values"] = f"{{{listed((1 - gains) * sensor.black_level)}}}"
+    kind, (bands, rows, columns) = _envi_type(planes), planes.shape
     if form == "envi":
-        kind, (bands, rows, columns) = _envi_type(planes), planes.shape
-        planes.astype(kind).tofile(f"{stem}.raw")
-        write_header(stem.with_suffix(".hdr"), (rows, columns, bands), kind, "bsq", frame.sensor)
-        return
-    tifffile.imwrite(
-        f"{stem}.tif",
-        planes if len(planes) > 1 else planes[0],
-        photometric="minisblack",
-        planarconfig="separate" if len(planes) > 1 else None,
-    )
+        planes.astype(kind, copy=False).tofile(f"{stem}.raw")
+    else:
+        tifffile.imwrite(
+            f"{stem}.tif",
+            planes if len(planes) > 1 else planes[0],
+            photometric="minisblack",
+            planarconfig="separate" if len(planes) > 1 else None,
+            metadata=to_builtins({"sensor": sensor, "optics": optics}),
+        )
+    if form == "envi" or frames[1:]:
+        write_header(stem.with_suffix(".hdr"), (rows, columns, bands), kind, "bsq", sensor, more)
+
+
+def _keys(sensor: Sensor, form: str | None) -> dict[str, object]:
+    return {
+        "file type": "TIFF" if form == "tiff" else "ENVI Standard",
+        "mosaic angles": sensor.mosaic_deg and f"{{{listed(sensor.mosaic_deg)}}}",
+        "bayer pattern": sensor.bayer,
+        "black level": sensor.black_level or None,
+    }
 
 
 def _envi_type(data: Array) -> np.dtype[np.generic]:

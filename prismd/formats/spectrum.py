@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats import labelled
 from prismd.formats.spectrometers import Measured, read_measured
+from prismd.formats.validity import valid_values
 from prismd.formats.wavelengths import nanometres_per_unit
 from prismd.messages import Array
 from prismd.text import printable
@@ -23,12 +26,16 @@ class Spectrum:
     value: Array
     """Reflectance from 0 to 1, or the units of the cube that it came from."""
     wavelength_nm: Array | None = None
-    """Ascending; None where there is simply one value for each band."""
+    """Put in ascending order; None where there is simply one value for each band."""
     assumed_percent: bool = False
     """The file named no unit and its values were divided by 100. A cube may show otherwise."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", printable(self.name))
+        if self.wavelength_nm is not None:
+            order = np.argsort(self.wavelength_nm)
+            for key in "value", "wavelength_nm":
+                object.__setattr__(self, key, np.asarray(getattr(self, key))[order])
 
     def as_csv(self) -> str:
         axis = np.arange(len(self.value)) if self.wavelength_nm is None else self.wavelength_nm
@@ -121,6 +128,24 @@ def _without_overlaps(axis: Array) -> Array:
             keep[before] &= (low <= middle) | np.isin(low, high)
             keep[after] &= (high > middle) | np.isin(high, low)
     return keep
+
+
+def labelled_spectra(given: Any, name: str) -> list[Spectrum]:
+    """Of an xarray or a library of Spectral Python, or of a pandas series by wavelength."""
+    values, fields, _ = labelled.described(given)
+    if hasattr(given, "iloc") and given.index.dtype.kind in "uif":
+        fields = {"wavelength": labelled.listed(given.index)}
+    if values.ndim > 2 or not values.size or values.dtype.kind not in "uif":
+        raise InputError(
+            f"a target has one real number for each band, not the shape {values.shape}"
+        )
+    sensor = labelled.sensor_of(rows := np.atleast_2d(values), fields)
+    rows = np.where(valid_values(rows, sensor), rows.astype(float) / sensor.scale, np.nan)
+    axis = np.array(sensor.wavelength_nm or range(rows.shape[1]), float)
+    measured = Measured("array", axis, rows, None, "as given")
+    names = getattr(given, "names", None) or [f"{name}-{n + 1}" for n in range(len(rows))]
+    names = names if len(rows) > 1 else [name]
+    return [_tidied(Path(name), each, measured, n) for n, each in enumerate(names)]
 
 
 def as_spectrum(target: SpectrumLike, name: str) -> Spectrum:

@@ -1,0 +1,1 @@
+"""Passing a daemon's reports on to other systems. Nothing here commands anything."""
