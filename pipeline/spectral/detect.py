@@ -18,6 +18,7 @@ from prismd.extras import needing
 from prismd.formats.cube import CubeLike, open_cube
 from prismd.formats.grid import located
 from prismd.formats.library import in_classes, member, read_targets
+from prismd.formats.line_times import dropped_gap, dropped_lines
 from prismd.formats.spectrum import Spectrum, SpectrumLike, as_spectrum, labelled_spectra
 from prismd.messages import Array, Detection, Gap, Scores
 from prismd.pipeline.spectral.cube_detector import CubeDetector
@@ -73,7 +74,7 @@ class Result:
             axes.plot(*np.reshape([*own.values()], (-1, 2)).T, "co", fillstyle="none", ms=11)
             for row in islice(own, MAX_NUMBERED):
                 axes.annotate(str(row), own[row], (6, 6), textcoords="offset points", color="c")
-            unseen = f"; grey: {np.isnan(plane).mean():.2%} not examined" * bool(self.gaps)
+            unseen = f"; {n:,} grey pixels not examined" if (n := np.isnan(plane).sum()) else ""
             axes.set_title(f"{label}: {len(own)} found{unseen}", parse_math=False, size=10)
         return figure
 
@@ -118,6 +119,9 @@ def detect(
             gaps.append(message)
     if gaps:
         log.warning("%s: %d pixels were not examined", cube.name, np.isnan(score[..., 0]).sum())
+    if dropped := dropped_lines(cube):
+        log.warning("%s: lines were dropped in %d places", cube.name, len(dropped))
+        gaps += [dropped_gap(cube.name, 0, *each) for each in dropped.items()]
     if (light := fitted.light) and light.caution:
         log.warning("%s: %s", cube.name, light.caution)
     doubted = [*filter(is_doubted, detections)]

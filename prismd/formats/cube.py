@@ -91,10 +91,13 @@ CubeLike = Cube | Array | str | PathLike[str]
 def open_cube(cube: CubeLike, wavelengths: ArrayLike | None = None) -> Cube:
     """Open a file, named by its header or its data, or wrap an array, an xarray or an image of
     Spectral Python. `wavelengths`, in nm or µm, replace any that it states."""
-    if isinstance(cube, str | PathLike):
-        cube = _with_gains(_with_ceiling(_with_fill(stored_cube(Path(cube)))))
-    elif not isinstance(cube, Cube):
-        cube = _with_gains(_with_ceiling(_with_fill(_in_memory(cube, wavelengths))))
+    if not isinstance(cube, Cube):
+        cube = (
+            stored_cube(Path(cube))
+            if isinstance(cube, str | PathLike)
+            else _in_memory(cube, wavelengths)
+        )
+        cube = _with_gains(_with_ceiling(_with_fill(cube)))
     if wavelengths is None:
         return cube
     listed = {"wavelength": labelled.listed(wavelengths)}

@@ -74,8 +74,10 @@ def _of_xarray(given: Any, count: int) -> Described:
     order.sort(key=lambda dim: bool(re.match(COLUMNS, dim)) - bool(re.match(ROWS, dim)))
     if (own := given[bands[0]]).dtype.kind in "uif" and (own.min() > 200 or (own % 1).any()):
         lists.setdefault("wavelength", own)  # these are no band numbers
-    lists[FACTOR] = named.get("reflectance_scale_factor", named.get(FACTOR))
-    fields = _fields(lists) | _scaling(Variable(given, given.attrs))
+    # An attribute outlives a selection of bands.
+    fields = {k: v for k, v in _fields(lists).items() if v.count(",") + 1 == own.size}
+    fields |= _fields({FACTOR: named.get("reflectance_scale_factor", named.get(FACTOR))})
+    fields |= _scaling(Variable(given, given.attrs))
     wkt = [each.attributes["crs_wkt"] for each in whole.values() if "crs_wkt" in each.attributes]
     grid = _grid(named, [dim.lower() for dim in order], wkt, Path()) if len(order) == 2 else None
     return given.transpose(*order, *bands).to_numpy(), fields, grid
