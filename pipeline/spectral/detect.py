@@ -63,13 +63,14 @@ class Result:
 
         planes, ranked = np.moveaxis(np.atleast_3d(self.score), 2, 0), self._ranked()
         across, down = min(len(planes), 3), -(-len(planes) // 3)
-        figure = figure or Figure((5 * across, 5 * down), layout="constrained")
+        figure = figure or Figure((5 * across, 5 * down), layout="compressed")
         colours = colormaps["inferno"].with_extremes(bad="grey")
         for index, (label, plane) in enumerate(zip(self.labels, planes, strict=True), 1):
             axes = figure.add_subplot(down, across, index, xlabel="sample", ylabel="line")
             low = np.median(plane[np.isfinite(plane)])
             extent = 0, plane.shape[1], len(plane), 0
             figure.colorbar(axes.imshow(plane, colours, vmin=low, extent=extent), label="score")
+            axes.set_aspect("auto" if len(plane) > 3 * plane.shape[1] else 1)
             own = {row: (d.x, d.y) for row, d in enumerate(ranked) if d.label == label}
             axes.plot(*np.reshape([*own.values()], (-1, 2)).T, "co", fillstyle="none", ms=11)
             for row in islice(own, MAX_NUMBERED):

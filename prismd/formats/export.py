@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from contextlib import ExitStack
 from functools import cache
+from math import remainder
 from pathlib import Path
 from typing import BinaryIO
 
@@ -109,19 +110,26 @@ class _Cube:
 
 def _write_cycle(folder: Path, frames: list[Frame], form: str | None) -> None:
     """A cube for each state of the polarisation optics that has several wavelengths."""
-    sweeps: dict[object, list[Frame]] = {}
-    repeats: Counter[object] = Counter()
+    sweeps: list[list[Frame]] = []
     for frame in frames:
-        optics, is_band = (
-            frame.optics,
-            frame.sensor.layout == "image" and frame.optics.wavelength_nm,
-        )
-        nm, degrees = round(optics.wavelength_nm or 0), round(optics.analyser_deg or 0) % 180
-        state = degrees, round(optics.retardance_waves or 0, 2), frame.sensor, frame.data.shape
-        repeats[state, nm] += 1
-        sweeps.setdefault((state, repeats[state, nm]) if is_band else frame.seq, []).append(frame)
-    for sweep in sweeps.values():
+        if sweep := next((each for each in sweeps if _is_next_band(each, frame)), None):
+            sweep.append(frame)
+        else:
+            sweeps.append([frame])
+    for sweep in sweeps:
         _write_image(folder / f"{sweep[0].seq:08d}", sweep, form or ("envi" if sweep[1:] else ""))
+
+
+def _is_next_band(sweep: list[Frame], frame: Frame) -> bool:
+    """A device reads its state back with some jitter."""
+    first, ours, theirs = sweep[0], frame.optics, sweep[0].optics
+    return (
+        frame.sensor.layout == "image"
+        and (frame.sensor, frame.data.shape) == (first.sensor, first.data.shape)
+        and abs(remainder((ours.analyser_deg or 0) - (theirs.analyser_deg or 0), 180)) <= 1
+        and abs((ours.retardance_waves or 0) - (theirs.retardance_waves or 0)) <= 0.01
+        and all(abs((f.optics.wavelength_nm or 0) - (ours.wavelength_nm or 0)) > 0.1 for f in sweep)
+    )
 
 
 def _write_image(stem: Path, frames: list[Frame], form: str) -> None:

@@ -100,7 +100,7 @@ def forward(
         except (InputError, OSError) as error:
             if not opened:
                 raise
-            log.warning("%s; trying again", explain(error))
+            log.warning("%s; trying %s again", explain(error), port)
             time.sleep(2)
 
 

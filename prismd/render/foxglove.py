@@ -38,12 +38,12 @@ def export_foxglove(recording: Recording, folder: Path) -> Counter[str]:
     gaps: set[Gap] = set()  # the live run's output repeats those of its input
     with foxglove.open_mcap(folder / "foxglove.mcap"), progress("exporting", None, "frame") as bar:
         for item in recording.items():
+            if isinstance(item, Recorded) and isinstance(frame := item.message, Frame):
+                sources[frame.source].add(frame)
+                counts[frame.source] += 1
+                bar.update()
             match item:
-                case Recorded(_, _, Frame() as frame):
-                    sources[frame.source].add(frame)
-                    counts[frame.source] += 1
-                    bar.update()
-                case Recorded(Role.INPUT, _, Pose() as pose):
+                case Recorded(Role.INPUT, _, (Pose() as pose) | Frame(pose=Pose() as pose)):
                     _place("position", pose, altitude=pose.altitude_m or 0)
                 case Recorded(Role.OUTPUT, _, Detection() as found):
                     sources[found.source].detections.append(found)

@@ -69,7 +69,7 @@ def test_a_sweep_is_one_cube_at_one_exposure(tmp_path, form):
 
 
 def test_each_angle_and_each_repeat_of_a_sweep_is_a_cube(tmp_path):
-    plan = [(nm, degrees, us) for nm in (500, 600) for degrees in (0, 90) for us in (1, 2)]
+    plan = [(nm, at + (nm - 500) / 150, us) for nm in (500, 600) for at in (0, 90) for us in (1, 2)]
     export(Recording(record(tmp_path, sweep(plan, 1))), tmp_path / "out", None)
     cubes = [*map(prismd.open_cube, sorted(tmp_path.glob("out/cam/*.hdr")))]
     states = [(float(each.fields["analyser angle"]), each.optics.exposure_us) for each in cubes]
@@ -133,10 +133,12 @@ def test_foxglove_gets_images_boxes_positions_and_gaps(tmp_path):
 
 def test_foxglove_gets_lines_in_pages_with_their_boxes(tmp_path):
     lines = [frame(y, GROUND * (1 + (y == 260)), Sensor()) for y in range(300) if y != 258]
+    lines[9] = msgspec.structs.replace(lines[9], pose=Pose(source="cam", time_ns=T0, lon=1, lat=2))
     found = msgspec.structs.replace(detection(0, y=260.5, frame=299), box=(0, 260, 6, 261))
     topics = foxglove(tmp_path, lines, [found])
     assert [*map(corners, topics["/cam/boxes"])] == [[], [[(0, 4), (6, 5)]]]
     page = np.frombuffer(topics["/cam/image"][1].data, "u1").reshape(256, 6, 3).mean((1, 2))
+    assert topics["/cam/position"][0].latitude == 2
     assert page[4] > page[3] == page[5]
     assert page[2] == page[-1] != page[3]
 

@@ -1,3 +1,4 @@
+import os
 import signal
 from contextlib import suppress
 from typing import Annotated
@@ -8,12 +9,7 @@ from prismd.errors import InputError
 
 def command(
     endpoint: Annotated[str | None, argument("[ENDPOINT]", "By default, the local daemon.")] = None,
-    mqtt: Annotated[
-        str | None,
-        option(
-            "URL", "mqtt[s]://[USER:PASSWORD@]HOST[:PORT][/TOPIC]", "--mqtt", envvar="PRISMD_MQTT"
-        ),
-    ] = None,
+    mqtt: Annotated[str | None, option("URL", "As mqtt://HOST/TOPIC; or set PRISMD_MQTT.")] = None,
     mavlink: Annotated[
         str | None, option("PORT", "A serial port, udp:HOST:PORT or tcp:HOST:PORT.")
     ] = None,
@@ -32,6 +28,7 @@ def command(
     from prismd import bus
     from prismd.subscriber import subscribe
 
+    mqtt = mqtt if mqtt or mavlink else os.environ.get("PRISMD_MQTT")
     if bool(mqtt) == bool(mavlink):
         raise InputError("give --mqtt or --mavlink; for both, run the command twice")
     if not 0 < rate <= 50:
