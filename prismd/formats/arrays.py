@@ -37,7 +37,7 @@ def read_arrays(path: Path, form: str) -> tuple[Array | Stretches, dict[str, str
     """The file's one cube, the ENVI keys that would describe it, and its map."""
     try:
         variables = _variables(path, form)
-        cube = _cube_among(variables, path)
+        cube = cube_among(variables, path)
         named = {name.rpartition("/")[2].lower(): each.data for name, each in variables.items()}
         named |= {key.lower(): np.asarray(value) for key, value in cube.attributes.items()}
         lists = {
@@ -47,13 +47,13 @@ def read_arrays(path: Path, form: str) -> tuple[Array | Stretches, dict[str, str
             if re.fullmatch(pattern, name) and values.size in cube.data.shape
         }
         order = _order(cube, len(lists.get("wavelength", ())), path)
-        fields = {key: envi.listed(values) for key, values in lists.items()} | _scaling(cube)
+        fields = {key: envi.listed(values) for key, values in lists.items()} | scaling_of(cube)
         wkt = [
             each.attributes["crs_wkt"]
             for each in variables.values()
             if "crs_wkt" in each.attributes
         ]
-        grid = _grid(named, [cube.axes[axis].lower() for axis in order if cube.axes], wkt, path)
+        grid = grid_of(named, [cube.axes[axis].lower() for axis in order if cube.axes], wkt, path)
     except InputError:
         raise
     except Exception as error:  # the readers share no narrower base
@@ -102,7 +102,7 @@ def _hdf5(path: Path) -> dict[str, Variable]:
     return found
 
 
-def _cube_among(variables: dict[str, Variable], path: Path) -> Variable:
+def cube_among(variables: dict[str, Variable], path: Path) -> Variable:
     """Previews, masks and uncertainties may lie beside it."""
     names = [n for n, v in variables.items() if v.data.ndim == 3 and v.data.dtype.kind in "uif"]
     names = [name for name in names if min(variables[name].data.shape) > 4] or names
@@ -131,7 +131,7 @@ def _order(cube: Variable, wavelengths: int, path: Path) -> list[int]:
     return [axis for axis in order if axis != bands] + [bands]
 
 
-def _scaling(cube: Variable) -> dict[str, str]:
+def scaling_of(cube: Variable) -> dict[str, str]:
     """NEON divides by its `Scale_Factor`, and CF multiplies by its `scale_factor`."""
     keys = {
         "missing_value": "data ignore value",
@@ -144,7 +144,7 @@ def _scaling(cube: Variable) -> dict[str, str]:
     return {keys[key]: envi.listed(cube.attributes[key]) for key in keys if key in cube.attributes}
 
 
-def _grid(named: dict[str, Any], axes: list[str], wkt: list[Any], path: Path) -> Grid | None:
+def grid_of(named: dict[str, Any], axes: list[str], wkt: list[Any], path: Path) -> Grid | None:
     """From NEON's `Map_Info`, or from CF's evenly spaced coordinates."""
 
     def text(value: Any) -> str:
