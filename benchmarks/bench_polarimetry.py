@@ -6,6 +6,8 @@ python -m benchmarks.bench_polarimetry [stokes] [registration] [materials] [inte
 import sys
 import time
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
@@ -16,9 +18,11 @@ from benchmarks.machine import least_seconds
 from benchmarks.rig import ROOT, bench
 from benchmarks.table import figure, report
 from benchmarks.timing import best_seconds, cli_seconds, peer_seconds, script_seconds
+from prismd.formats.camera_calibration import CameraCalibration
 from prismd.pipeline.materials.find import MaterialOptions
 from prismd.pipeline.materials.spdb_ecem import SpdbEcem, SpdbOptions
 from prismd.pipeline.materials.stage import MaterialsStage
+from prismd.pipeline.polarimetry.analysers import SONY_DEG, analyser_matrix
 from prismd.pipeline.polarimetry.stage import StokesSettings
 from prismd.pipeline.registration.stage import Register
 from prismd.pipeline.stage import Chain
@@ -101,6 +105,12 @@ def stokes():
     mosaic, images = mosaic_of(), analyser_images(8)
     out, theirs = prismd.stokes(mosaic, planes=("s0", "dolp", "aolp")), demosaicing(mosaic)
     row("Stokes, 5 MP mosaic", mosaic, theirs, 30)
+    with TemporaryDirectory() as folder:
+        matrix = np.tile(analyser_matrix(np.ravel(SONY_DEG)).T.reshape(3, 2, 2), (1, 1024, 1224))
+        matrix += np.random.default_rng(7).normal(0, 0.01, matrix.shape)
+        dark, path = np.ones(mosaic.shape, "f4"), Path(folder, "camera.npz")
+        CameraCalibration(dark, matrix.astype("f4"), SONY_DEG, "", "uint8", 0.0).write(path)
+        row("The same, with a per-pixel calibration", mosaic, theirs, 15, calibration=path)
     row("The same, bilinear, reused buffers", mosaic, theirs, 60, method="bilinear", out=out)
     theirs = peer_seconds(lambda: peer(images))
     row("Stokes, four 5 MP images", images, theirs)

@@ -69,6 +69,7 @@ class Bench:
     mount_deg: Glide | None = None
     filter_nm: Glide | None = None
     blocked: bool = False
+    optics_in_place: bool = True
     interlock_closed: bool = True
     cameras: list[Triggered] = field(default_factory=list)
     pulses: deque[Edge] = field(default_factory=lambda: deque(maxlen=10_000))
@@ -78,6 +79,11 @@ class Bench:
         for edge in edges:
             if 0 <= (index := edge.output - FIRST_CAMERA_OUTPUT) < len(self.cameras):
                 self.cameras[index].expose_at(edge.at)
+
+    def arrange(self, optics_in_place: bool, blocked: bool, mount_deg: float | None) -> None:
+        """Do what a person at the bench would."""
+        self.optics_in_place, self.blocked = optics_in_place, blocked
+        self.mount_deg = self.mount_deg if mount_deg is None else Glide(mount_deg)
 
     def range_m(self) -> float | None:
         return self.cameras[0].range_m() if self.cameras else 100.0
@@ -103,7 +109,8 @@ class Bench:
     def _parts(self, shot: Shot, moment: float) -> list[tuple[float, Shot]]:
         """Ideal analysers, whose weighted sum is the real one for linearly polarised light."""
         nm = self.filter_nm.at(moment) if self.filter_nm else None
-        if not (self.filter_nm or self.mount_deg or self.rotator_volts or self.retarder_volts):
+        parts_set = self.filter_nm or self.mount_deg or self.rotator_volts or self.retarder_volts
+        if not (parts_set and self.optics_in_place):
             return [(1.0, shot)]
 
         def phase(volts: Glide | None) -> float:

@@ -14,6 +14,7 @@ from prismd.drivers.cameras.camera import Camera, Picture, Stream, Trigger
 from prismd.drivers.device import DeviceError, sleep_until
 from prismd.messages import Array, Sensor
 from prismd.sim.bench import bench
+from prismd.sim.mosaic import Mosaic, MosaicView
 from prismd.sim.scene import Scene, Shot, View
 
 DEFAULT_EXPOSURE_US, DEFAULT_RATE_HZ = 10_000.0, 10.0
@@ -38,9 +39,11 @@ class SimCamera(Camera):
     """What goes wrong at which trigger, counted from 0."""
     lacks: tuple[Literal["clock", "counter", "software-trigger"], ...] = ()
     """What it can't do: tell its time, count triggers, or leave its trigger line while it runs."""
+    mosaic: Mosaic | None = None
+    """The colours and errors of a polarisation camera's pixels; by default they have none."""
 
     def expected(self) -> Sensor:
-        return self.sensor(None, self.bits)
+        return self.sensor(None, self.bits, bayer=(self.mosaic and self.mosaic.bayer) or "")
 
     @contextmanager
     def open(self) -> Iterator[Stream]:
@@ -71,7 +74,13 @@ class SimStream:
         )
         rows, columns = self._view.render(self._shot).shape
         self.identity = f"simulated camera, {columns}×{rows}, {settings.scene.kind}"
-        self.sensor = settings.sensor((rows, columns), settings.bits)
+        self.sensor = settings.sensor(
+            (rows, columns), settings.bits, bayer=settings.expected().bayer or ""
+        )
+        self._dark: Array | float = 0.0
+        if settings.mosaic and settings.layout == "mosaic":
+            self._view = MosaicView(settings.mosaic, self._view, (rows, columns))
+            self._dark = settings.black_level + self._view.dark
         self.gain_db: float | None = None
         self.incomplete = 0
         self.plugged_in = True
@@ -130,8 +139,8 @@ class SimStream:
             return None
         exposure, largest = self._queue.popleft(), 2**self._settings.bits - 1
         counts, kind = exposure.render(self._view), np.min_scalar_type(largest)
-        if counts.dtype != kind:
-            counts = np.rint(counts.clip(0, largest)).astype(kind)
+        if counts.dtype != kind or np.any(self._dark):
+            counts = np.rint((counts + self._dark).clip(0, largest)).astype(kind)
         time_ns = time.time_ns() - round((time.monotonic() - exposure.ready) * 1e9)
         data = self._settings.arranged(counts)
         return Picture(exposure.number, time_ns, data, round(exposure.began * 1e9))

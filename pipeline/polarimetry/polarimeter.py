@@ -15,18 +15,22 @@ from prismd.pipeline.compute.row_bands import in_bands
 from prismd.pipeline.full_scale import FullScale
 from prismd.pipeline.polarimetry import linear
 from prismd.pipeline.polarimetry.adaptive import adaptive, carrier_table
-from prismd.pipeline.polarimetry.analysers import analyser_matrix, solver
-from prismd.pipeline.polarimetry.colour import colour_table, split_colours
+from prismd.pipeline.polarimetry.analysers import (
+    Retarders,
+    analyser_matrix,
+    retarded_solver,
+    solver,
+)
+from prismd.pipeline.polarimetry.colour import DETAIL, colour_table, sharp_green, split_colours
+from prismd.pipeline.polarimetry.per_pixel import MIN_FLAT, PixelCorrection, make_ideal
 from prismd.pipeline.polarimetry.pixels import PLANES, RawImages, Target
 
 Method = Literal["adaptive", "bilinear", "half"]
-KERNELS = {"adaptive": adaptive, "bilinear": linear.bilinear, "half": linear.from_cells}
+LINEAR = {None: linear.from_images, "bilinear": linear.bilinear, "half": linear.from_cells}
 
 MAX_IMAGES = 360
 MIN_COUNTS = 4.0
 MIN_SHARE_OF_WHITE = 1 / 512
-MIN_FLAT = 0.05
-"""A pixel whose flat field is below this share of the median is dead."""
 ONE = np.ones((1, 1), np.float32)
 UNSCALED = FullScale(0.0, math.inf)
 """For floating-point values about which nothing is stated."""
@@ -53,6 +57,8 @@ class Polarimeter:
         dark: ArrayLike = 0.0,
         flat: ArrayLike | None = None,
         matrix: ArrayLike | None = None,
+        correction: PixelCorrection | None = None,
+        retarders: Retarders = (),
         min_level: float | None = None,
         units: Sequence[float] = (1.0,),
     ) -> None:
@@ -66,11 +72,19 @@ class Polarimeter:
         places = (2 * (row % 2) + column % 2 for row in y[:2] for column in x[:2])
         order = tuple(places if method else range(len(like)))
         measured = None if matrix is None else _flattened(numbers("matrix", matrix))
-        self._weights = _weights(tuple(angles_deg), measured, tuple(units), order, method)
-        self._kernel = KERNELS[method] if method else linear.from_images
+        self._tables = _tables(tuple(angles_deg), measured, retarders, tuple(units), order, method)
+        # Colours have a half or a quarter of the samples, so they are averaged further.
+        self._kernel = LINEAR.get(method) or partial(adaptive, 2 if bayer else 1)
+        self._detail, self._correction = DETAIL * (method == "adaptive"), correction
         self._binning = 2 if method == "half" else 1
         self._colours = colour_table(bayer, np.array(x), np.array(y)) if method and bayer else None
-        self._dark = _as_rows("dark", dark, len(like), shape)
+        if correction:
+            if np.any(dark) or any(offset) or flip or flat is not None or measured:
+                raise InputError(
+                    "a calibration takes no dark, flat, matrix, offset or flip with it"
+                )
+            correction.check(like, angles_deg, bayer)
+        self._dark = correction.dark if correction else _as_rows("dark", dark, len(like), shape)
         self._gain = ONE
         if flat is not None:
             self._gain = _gain(_as_rows("flat", flat, len(like), shape), self._dark)
@@ -95,12 +109,21 @@ class Polarimeter:
         by band while those are in the cache.
         """
         sources = [_source(raw, self._dark, self._gain, self._saturation)]
+        if self._correction:
+            ideal, (rows, columns) = recycled(raw[0].shape), raw[0].shape
+            job = partial(make_ideal, sources[0], self._correction.weights, ideal)
+            in_bands(job, rows // 2, 2 * columns)
+            sources = [_source([ideal])]
         if self._colours is not None:
-            mosaics = recycled((3, *raw[0].shape))
-            split = partial(split_colours, sources[0], self._colours, _rows_of(mosaics, 2))
-            in_bands(split, *raw[0].shape)
-            chosen = mosaics if rgb else mosaics[1:2]
-            sources = [_source([each], 0 * ONE, ONE, math.inf) for each in chosen]
+            mosaics, pair = recycled((4, *raw[0].shape)), (sources[0], sources[0])
+            if self._detail:
+                in_bands(partial(sharp_green, sources[0], self._colours, mosaics[3]), *raw[0].shape)
+                pair = sources[0], _source([mosaics[3]])
+            job = partial(
+                split_colours, pair, self._detail, self._colours, _rows_of(mosaics[:3], 2)
+            )
+            in_bands(job, *raw[0].shape)
+            sources = [_source([each]) for each in (mosaics[:3] if rgb else mosaics[1:2])]
         shape = len(names), len(sources), *(size // self._binning for size in raw[0].shape)
         if out is not None and out.shape != shape:
             raise InputError(f"out holds (planes, colours, rows, columns) {out.shape}, not {shape}")
@@ -109,8 +132,11 @@ class Polarimeter:
         jobs = []
         for colour, source in enumerate(sources):
             first = {name: (i * len(sources) + colour) * rows for i, name in enumerate(names)}
-            target = Target(memory, tuple(first.get(name, -1) for name in PLANES), self._min_s0)
-            jobs.append(partial(self._kernel, source, self._weights, target))
+            # A second pass has S3 in the place of S0.
+            for table, at in zip(self._tables, (first, {"s0": first.get("s3", -1)}), strict=False):
+                if max(starts := tuple(at.get(name, -1) for name in PLANES)) >= 0:
+                    target = Target(memory, starts, self._min_s0)
+                    jobs.append(partial(self._kernel, source, table, target))
 
         def work(top: int, bottom: int) -> None:
             for job in jobs:
@@ -124,21 +150,26 @@ class Polarimeter:
 
 
 @lru_cache(64)
-def _weights(
+def _tables(
     angles_deg: tuple[float, ...],
     measured: tuple[float, ...] | None,
+    retarders: Retarders,
     units: tuple[float, ...],
     order: tuple[int, ...],
     method: Method | None,
-) -> Array:
-    """What the method's kernel takes, for the analysers in that order."""
+) -> list[Array]:
+    """What the method's kernel takes, for the analysers in that order; then the same for S3."""
     if not angles_deg:
-        return linear.image_table(np.outer([1 / len(units), 0, 0, 0], 1 / np.array(units)))
+        return [linear.image_table(np.outer([1 / len(units), 0, 0, 0], 1 / np.array(units)))]
     analysers = (analyser_matrix(angles_deg, measured) * np.array(units)[:, None])[list(order)]
+    if retarders:
+        solve = retarded_solver(analyser_matrix(angles_deg, measured), retarders) / units
+        linear_part = np.pad(solve[:3], [(0, 1), (0, 0)])
+        return [linear.image_table(linear_part), linear.image_table(solve[::-1])]
     solve = solver([angles_deg[i] for i in order], analysers)
     if method == "adaptive":
-        return carrier_table(solve, analysers)
-    return linear.bilinear_table(solve) if method == "bilinear" else linear.image_table(solve)
+        return [carrier_table(solve, analysers)]
+    return [linear.bilinear_table(solve) if method == "bilinear" else linear.image_table(solve)]
 
 
 def _flattened(matrix: Array) -> tuple[float, ...]:
@@ -201,7 +232,9 @@ def _gain(flat: Array, dark: Array) -> Array:
     return np.asarray(usual / np.where(lit > MIN_FLAT * usual, lit, np.float32(math.nan)))
 
 
-def _source(images: Sequence[Array], dark: Array, gain: Array, saturation: float) -> RawImages:
+def _source(
+    images: Sequence[Array], dark: Array = 0 * ONE, gain: Array = ONE, saturation: float = math.inf
+) -> RawImages:
     addresses = np.array([image.ctypes.data for image in images], np.uintp)
     rows, columns = _rows_of(images[0], 1).shape
     return RawImages(addresses, (rows, columns), images[0].itemsize, dark, gain, saturation)

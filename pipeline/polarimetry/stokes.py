@@ -1,8 +1,8 @@
 """`prismd.stokes`: Stokes images from a mosaic, or from images at several analyser angles."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any, Literal, get_args
+from pathlib import Path
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,13 +11,14 @@ from prismd.errors import InputError
 from prismd.messages import Array, Sensor
 from prismd.pipeline.compute.buffers import recycled
 from prismd.pipeline.full_scale import FullScale, image_scale
-from prismd.pipeline.polarimetry.analysers import SONY_DEG, USUAL_DEG
+from prismd.pipeline.polarimetry.analysers import SONY_DEG, USUAL_DEG, active, chosen_planes
 from prismd.pipeline.polarimetry.colour import Bayer
+from prismd.pipeline.polarimetry.per_pixel import load_correction
 from prismd.pipeline.polarimetry.pixels import PLANES
 from prismd.pipeline.polarimetry.polarimeter import UNSCALED, Method, Polarimeter, as_raw, numbers
 from prismd.settings import suggest
 
-FIRST_PLANES = ("s0", "dolp", "aolp")
+NAMES = (*PLANES, "s3")
 
 
 class Stokes:
@@ -27,6 +28,8 @@ class Stokes:
     """The intensity, in the input's units: the four usual angles' sum / 2."""
     s1: Array
     s2: Array
+    s3: Array
+    """Only from images through a retarder. Right-handed light is positive."""
     dolp: Array
     """The degree of linear polarisation, from 0 to 1."""
     aolp: Array
@@ -41,9 +44,9 @@ class Stokes:
     i135: Array
 
     def __init__(
-        self, names: Sequence[str], block: Array, more: Callable[[Sequence[str]], Array] | None
+        self, names: Sequence[str], block: Array, more: Callable[[str], Array] | None
     ) -> None:
-        self._names, self._block, self._more = tuple(names), block, more
+        self.names, self._block, self._more = tuple(names), block, more
         self._adopt(names, block)
 
     def _adopt(self, names: Sequence[str], block: Array) -> None:
@@ -51,11 +54,11 @@ class Stokes:
             setattr(self, name, planes[0] if len(planes) == 1 else np.moveaxis(planes, 0, 2))
 
     def __getattr__(self, name: str) -> Array:
-        if name not in PLANES:
-            raise AttributeError(f"a Stokes result has no {name!r}; {suggest(name, [*PLANES])}")
+        if name not in NAMES:
+            raise AttributeError(f"a Stokes result has no {name!r}; {suggest(name, [*NAMES])}")
         if not self._more:
-            raise AttributeError(f"{name} was not among the planes asked for: {self._names}")
-        self._adopt([name], self._more([name]))
+            raise AttributeError(f"{name} was not among the planes asked for: {self.names}")
+        self._adopt([name], self._more(name))
         return np.asarray(getattr(self, name))
 
     def __repr__(self) -> str:
@@ -73,6 +76,9 @@ def stokes(
     dark: ArrayLike = 0.0,
     flat: ArrayLike | None = None,
     matrix: ArrayLike | None = None,
+    calibration: str | Path | None = None,
+    retardance_waves: ArrayLike | None = None,
+    retarder_deg: ArrayLike = 45.0,
     saturation: float | None = None,
     min_level: float | None = None,
     planes: Sequence[str] | None = None,
@@ -91,6 +97,9 @@ def stokes(
     dark: the black level or a dark frame.
     flat: a frame of even, unpolarised light, taken with the same `dark`.
     matrix: measured responses to S0, S1 and S2: a row for each analyser, by rising angle.
+    calibration: a file from `prismd calibrate-camera`, which holds all that describes a mosaic.
+    retardance_waves: of a retarder before the analyser, for all images or for each.
+    retarder_deg: its fast axis, likewise.
     saturation: where raw values clip. By default, whole numbers clip at the top of their type,
         or at that of 8 to 14 bits if they pile up there.
     min_level: the mean level above `dark` that DoLP, AoLP, P1 and P2 need. By default it is 1/512
@@ -106,7 +115,10 @@ def stokes(
     mosaic = not several and stack.ndim < 3
     given = [stack] if mosaic else [numbers("image", image) for image in stack]
     raw = [as_raw(image) for image in given]
-    usual = SONY_DEG if mosaic else USUAL_DEG
+    usual: ArrayLike = SONY_DEG if mosaic else USUAL_DEG
+    correction = None if calibration is None else load_correction(Path(calibration))
+    if correction and mosaic:
+        usual, bayer = correction.mosaic_deg, bayer or cast(Bayer | None, correction.bayer)
     angles = numbers("angles", usual if angles_deg is None else angles_deg)
     _check_choice("method", method, get_args(Method))
     _check_choice("flip", flip, ("", "x", "y", "xy"))
@@ -123,12 +135,16 @@ def stokes(
         )
     lazy = planes is None and (out is None or out._more is not None)
     planes = [planes] if isinstance(planes, str) else planes
-    names = tuple(dict.fromkeys(planes or (out._names if out else FIRST_PLANES)))
-    for name in names:
-        _check_choice("plane", name, PLANES)
+    for name in planes or ():
+        _check_choice("plane", name, NAMES)
+    degrees = tuple(angles.ravel().tolist())
+    retarders = () if retardance_waves is None else active(retardance_waves, retarder_deg, len(raw))
+    if retarders and mosaic:
+        raise InputError("behind a retarder, give each mosaic's i0, i45, i90 and i135 as images")
+    names = chosen_planes(tuple(planes or (out.names if out else ())), degrees, retarders)
     polarimeter = Polarimeter(
         raw,
-        angles.ravel().tolist(),
+        degrees,
         _scale(given) if saturation is None else FullScale(saturation, saturation),
         method=method if mosaic else None,
         bayer=bayer,
@@ -137,11 +153,17 @@ def stokes(
         dark=dark,
         flat=flat,
         matrix=matrix,
+        correction=correction,
+        retarders=retarders,
         min_level=min_level,
     )
     copies = [recycled(image.shape, image.dtype) for image in raw if lazy]
     block = polarimeter.planes(raw, names, out._block if out else None, copies=copies)
-    result = Stokes(names, block, partial(polarimeter.planes, copies) if lazy else None)
+
+    def more(name: str) -> Array:
+        return polarimeter.planes(copies, chosen_planes((name,), degrees, retarders))
+
+    result = Stokes(names, block, more if lazy else None)
     if out is None:
         return result
     out.__dict__ = result.__dict__

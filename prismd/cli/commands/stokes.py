@@ -46,6 +46,9 @@ def command(
     matrix: Annotated[
         Path | None, option("TABLE", "Rows of angle and response to S0, S1, S2.")
     ] = None,
+    calibration: Annotated[Path | None, option("FILE", "From `prismd calibrate-camera`.")] = None,
+    retardance: Annotated[str, option("WAVES,...", "Of a retarder, for each image.")] = "0",
+    retarder_deg: Annotated[str, option("DEG,...", "Its fast axis.")] = "45",
     saturation: Annotated[float | None, option("VALUE", "Where the sensor clips.")] = None,
     min_level: Annotated[float | None, option("VALUE", "The least level that has a DoLP.")] = None,
 ) -> None:
@@ -58,7 +61,8 @@ def command(
     from prismd.pipeline.polarimetry.analysers import read_matrix
     from prismd.pipeline.polarimetry.stokes import stokes
 
-    if {path.resolve().with_suffix("") for path in inputs} & {out.resolve() / p for p in PLANES}:
+    results = {out.resolve() / name for name in (*PLANES, "s3")}
+    if {path.resolve().with_suffix("") for path in inputs} & results:
         raise InputError(f"the results would overwrite an input in {out}; choose another folder")
     if layout not in (None, "mosaic", "quadrants"):
         raise InputError(f"--layout is mosaic or quadrants, not {layout!r}")
@@ -73,9 +77,11 @@ def command(
         "matrix": matrix and read_matrix(matrix),
         "saturation": saturation,
         "min_level": min_level,
-        "planes": PLANES,
+        "calibration": calibration,
+        "retardance_waves": listed(retardance, "--retardance"),
+        "retarder_deg": listed(retarder_deg, "--retarder-deg"),
     }
-    degrees = None if angles is None else _numbers(angles)
+    degrees = None if angles is None else listed(angles)
 
     def write(images: Any, degrees: list[float] | None, folder: Path) -> None:
         if images[0].size * (3 if bayer else 1) > MAX_RAW_VALUES:
@@ -91,7 +97,7 @@ def command(
     if len({path.stem for path in inputs}) < len(inputs):
         raise InputError("two mosaics have the same name, and would share a folder")
     for path in inputs:
-        images, own, unknown = read_pages(path, size), degrees, not (layout or bayer)
+        images, own, unknown = read_pages(path, size), degrees, not (layout or bayer or calibration)
         if len(images) > 1:
             if not degrees:
                 raise InputError(f"{path}: give the --angles of its {len(images)} pages")
@@ -113,11 +119,11 @@ def command(
         write(images, own, out / path.stem if each else out)
 
 
-def _numbers(text: str) -> list[float]:
+def listed(text: str, name: str = "--angles") -> list[float]:
     try:
         return [float(part) for part in re.split(r"[,;\s]+", text.strip())]
     except ValueError:
-        raise InputError(f"--angles takes numbers such as 0,45,90,135, not {text!r}") from None
+        raise InputError(f"{name} takes numbers with commas between them, not {text!r}") from None
 
 
 def _angles_in_names(paths: list[Path]) -> list[float]:
@@ -138,6 +144,7 @@ def _write(result: "Stokes", folder: Path) -> None:
     from prismd.pipeline.compute.workers import in_parallel
     from prismd.render import annotations, colours, panels
 
+    planes = {name: getattr(result, name) for name in {*PLANES, *result.names}}
     folder.mkdir(parents=True, exist_ok=True)
     colour = result.s0.ndim == 3
     s0, dolp, aolp = (p[..., 1] if colour else p for p in (result.s0, result.dolp, result.aolp))
@@ -149,9 +156,9 @@ def _write(result: "Stokes", folder: Path) -> None:
             colours.save(path, annotations.with_legend(shown[path.stem]))
         else:
             photometric = "rgb" if colour else "minisblack"
-            tifffile.imwrite(path, getattr(result, path.stem), photometric=photometric)
+            tifffile.imwrite(path, planes[path.stem], photometric=photometric)
 
-    names = [f"{name}.png" for name in shown] + [f"{name}.tif" for name in PLANES]
+    names = [f"{name}.png" for name in shown] + [f"{name}.tif" for name in planes]
     list(in_parallel(save, (folder / name for name in names)))
     clipped, masked = np.isnan(result.s0).mean(), np.isnan(result.dolp).mean()
     print(f"{clipped:.1%} saturated or missing, {masked - clipped:.1%} too dark → {folder}")

@@ -16,6 +16,7 @@ import prismd
 from prismd.errors import InputError
 from prismd.pipeline.compute import row_bands
 from tests.pipeline.polarimetry.odd import odd_arrays
+from tests.pipeline.polarimetry.real_scenes import colour_gains_db
 
 SONY = np.array([[90, 45], [135, 0]])
 METHODS = ["adaptive", "bilinear", "half"]
@@ -85,7 +86,8 @@ def test_the_default_method_is_its_formula_across_strips_and_bands():
         smooth(weight * smooth(mosaic / first * sign, three, three), *taps) / smooth(weight, *taps)
         for sign, taps in [(u, (box, [1])), (v, ([1], box))]
     )
-    level = first + 0.82 * (mosaic - first * (1 + a * u + b * v))
+    c = smooth(mosaic / first * u * v, three, three)
+    level = mosaic - first * (a * u + b * v + 0.6 * c * u * v)
     result = prismd.stokes(mosaic)
     expected = 2 * level, -2 * level * (a + b), 2 * level * (b - a)
     assert_allclose([result.s0, result.s1, result.s2], expected, atol=2e-3)
@@ -279,3 +281,57 @@ def test_real_images_agree_with_polanalyser(data):
     assert_array_equal(
         abs([ours.i0, ours.i45, ours.i90, ours.i135] - angles)[:, 2:-2, 2:-2] > 1, False
     )
+
+
+@pytest.mark.parametrize("scene", ["jcpd15", "lmmse1", "woodwall"])
+def test_colour_dolp_is_2_db_above_polanalysers_on_real_scenes(data, scene):
+    pytest.importorskip("polanalyser")
+    s0, dolp = colour_gains_db(data / "four-angle" / scene)
+    assert s0 > 1.5
+    assert dolp > 2
+
+
+def test_bilinear_colours_are_polanalysers():
+    peer = pytest.importorskip("polanalyser")
+    mosaic = np.random.default_rng(7).integers(20_000, 30_000, (24, 860), np.uint16)
+    ours = prismd.stokes(mosaic, method="bilinear", bayer="RGGB", saturation=65_535)
+    theirs = np.mean(peer.demosaicing(mosaic, peer.COLOR_PolarRGB), 0)[..., ::-1]
+    assert_allclose(ours.s0[4:-4, 4:-4] / 2, theirs[4:-4, 4:-4], atol=1.5)
+
+
+def test_a_clipped_colour_leaves_the_others_their_values():
+    mosaic = mosaic_of((24, 24))
+    mosaic[0::4, 0::4] = 255
+    result = prismd.stokes(mosaic, bayer="RGGB", saturation=255)
+    assert np.isnan(result.dolp[..., 0]).all()
+    assert_allclose(result.dolp[..., 1:], 0.5, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("angles", "waves", "axes"),
+    [
+        ([0, 45, 90, 135] * 2, [0] * 4 + [0.25] * 4, 45),
+        ([0, 0, 45, 90, 120], [0.1, 0.4, 0.7, 0.23, 1.5], 20),
+        ([0] * 8, 0.25, np.arange(8) * 22.5),
+    ],
+)
+def test_full_stokes_agrees_with_polanalyser(angles, waves, axes):
+    peer = pytest.importorskip("polanalyser")
+    states = np.transpose(np.broadcast_arrays(angles, waves, axes)) * np.deg2rad([1, 360, 1])
+    muellers = [peer.polarizer(angle) @ peer.retarder(*retarder) for angle, *retarder in states]
+    images = np.random.default_rng(8).uniform(0.4, 0.6, (len(angles), 5, 37))
+    ours = prismd.stokes(images, angles, retardance_waves=waves, retarder_deg=axes)
+    theirs = peer.calcStokes(images, muellers)
+    assert_allclose(np.dstack([ours.s0, ours.s1, ours.s2, ours.s3]), theirs, atol=1e-5)
+    assert_allclose(ours.dolp, peer.cvtStokesToDoLP(theirs).clip(0, 1), atol=1e-5)
+
+
+def test_a_plane_that_the_images_leave_open_is_refused():
+    images = np.ones((4, 2, 2))
+    with pytest.raises(InputError, match="s0, s2, s3, but not dolp"):
+        _ = prismd.stokes(images, retardance_waves=0.25).dolp
+    with pytest.raises(InputError, match="s0, s1, s2, but not s3"):
+        _ = prismd.stokes(images).s3
+    for waves in [0, 0.25], np.nan, "quarter":
+        with pytest.raises(InputError, match="once, or 4 times"):
+            prismd.stokes(images, retardance_waves=waves)

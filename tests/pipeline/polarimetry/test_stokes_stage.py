@@ -14,7 +14,7 @@ MOSAIC = Sensor(layout="mosaic", units="counts", saturation=4095, black_level=10
 def converted(cell, sensor=MOSAIC, dtype="u2", **options):
     data = np.tile(np.array(cell, dtype), (4, 4))
     frame = Frame(source="cam", time_ns=0, seq=0, data=data, sensor=sensor)
-    (planes,) = StokesSettings(**options).build().process(frame)
+    planes, *_ = StokesSettings(**options).build().process(frame)
     return planes
 
 
