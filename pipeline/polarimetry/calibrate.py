@@ -1,6 +1,7 @@
 """Fitting each pixel's analyser to frames of even light through a rotating polariser."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -15,11 +16,11 @@ MIN_DIATTENUATION, MAX_DIATTENUATION = 0.4, 1.02
 
 def average(what: str, frames: Sequence[Array], saturation: float) -> Array:
     """float32, and NaN where any frame clipped."""
-    mean = np.mean(frames, 0, np.float32)
-    mean[np.max(frames, 0) >= saturation] = np.nan
+    total = sum(frames, np.zeros(frames[0].shape, np.float32))
+    mean = np.where(reduce(np.maximum, frames) < saturation, total / len(frames), np.nan)
     if (clipped := np.isnan(mean).mean()) > MAX_CLIPPED:
         raise InputError(f"{what}: {clipped:.0%} is saturated; dim the light or expose for less")
-    return np.asarray(mean)
+    return mean
 
 
 def fit(

@@ -41,7 +41,7 @@ class PixelCorrection:
         given = len(like), like[0].shape, dtype, [*angles_deg], bayer
         own = 1, self.dark.shape, self._dtype, self.mosaic_deg.ravel().tolist(), self.bayer
         if given != own:
-            text = "{} frame of {} {}, with the angles {} and the colours {}".format
+            text = "{} frame of {} {}, angles {}, bayer {}".format
             raise InputError(f"the calibration is for {text(*own)}; not for {text(*given)}")
 
 

@@ -106,11 +106,9 @@ class StokesStage:
         return self._cycles.close()
 
     def _convert_cycle(self, frames: Sequence[Frame]) -> Iterator[Message]:
-        if len({frame.data.shape for frame in frames}) > 1:
-            raise InputError(
-                f"the frames of the cycle that ends at {frames[-1].seq} differ in size"
-            )
         mosaic = frames[0].sensor.layout == "mosaic"
+        if not mosaic and len({frame.data.shape for frame in frames}) > 1:
+            raise InputError(f"the frames of the cycle ending at {frames[-1].seq} differ in size")
         groups, bands = _by_wavelength([frame.optics for frame in frames], mosaic)
         for group in groups:
             taken = {nm: [frames[i] for i in bands[nm]] for nm in bands if group is groups[-1]}
@@ -131,13 +129,10 @@ class StokesStage:
         if bands:  # what an analyser passes on average
             means = (self._polarimeter(self._merged(each)[0], like) for each in bands.values())
             planes = [block, *(mean.planes(raw, ["s0"]) for mean, raw in means)]
-            block = np.concatenate(
-                planes, out=recycled((len(names) + len(bands), *block.shape[1:]))
-            )
-        optics, stated = (
-            like.optics,
-            replace(like.sensor, saturation=clips if clips < np.inf else None),
-        )
+            whole = recycled((len(names) + len(bands), *block.shape[1:]))
+            block = np.concatenate(planes, out=whole)
+        stated = replace(like.sensor, saturation=clips if clips < np.inf else None)
+        optics = like.optics
         if len(given) > 1:
             optics = replace(optics, retardance_waves=None, analyser_deg=None, step=0, steps=1)
         data, sensor = block.reshape(-1, *block.shape[2:]), self._sensor(stated, states, bands)
@@ -158,11 +153,10 @@ class StokesStage:
         cell = self._analysers(like.sensor, [])[0]
         each = (self._polarimeter([frame], like, cell) for frame in frames)
         raw = [image for own, mosaic in each for image in own.planes(mosaic, PLANES[-4:])[:, 0]]
-        scale, least = FullScale(scale_of(like).white, np.inf), self._settings.min_level
-        angles = USUAL_DEG * len(frames)
-        return Polarimeter(
-            raw, angles, scale, method=None, retarders=retarders, min_level=least
-        ), raw
+        scale, angles = FullScale(scale_of(like).white, np.inf), USUAL_DEG * len(frames)
+        least = self._settings.min_level
+        both = Polarimeter(raw, angles, scale, method=None, retarders=retarders, min_level=least)
+        return both, raw
 
     def _analysers(
         self, sensor: Sensor, states: Sequence[Optics]
@@ -173,8 +167,8 @@ class StokesStage:
         retarders = active(waves, self._settings.retarder_deg, len(waves)) if any(waves) else ()
         if not mosaic:
             return tuple(each.analyser_deg or 0.0 for each in states), retarders
-        if retarders and sensor.bayer:
-            raise InputError("a retardance holds for one wavelength, so not for a colour mosaic")
+        if retarders and (sensor.bayer or any(abs(each.analyser_deg or 0) > 1 for each in states)):
+            raise InputError("behind a retarder, a mosaic must have no colours and no analyser_deg")
         return USUAL_DEG * len(states) if retarders else (*cell[0], *cell[1]), retarders
 
     def _sensor(self, given: Sensor, states: Sequence[Optics], bands: Collection[float]) -> Sensor:

@@ -1,3 +1,5 @@
+import re
+
 import cv2
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from prismd.formats.camera_calibration import read_calibration
 from prismd.pipeline.polarimetry.stage import StokesSettings
 from prismd.sim.bench import bench
 from tests.cli.test_polarimetry_commands import run
+from tests.drivers.described import Described, connect
 from tests.drivers.rigs import driver, first
 
 RIG = """
@@ -53,7 +56,9 @@ def worst(dolp, aolp, true_dolp, true_deg):
 def test_calibration_brings_every_pixel_within_the_goal(tmp_path, rig, bayer):
     more, out = f', bayer = "{bayer}"' if bayer else "", tmp_path / "camera.npz"
     (tmp_path / "rig.toml").write_text(RIG.format(driver=rig, more=more))
-    said = run("calibrate-camera", tmp_path / "rig.toml", "--steps", 6, "--out", out)
+    said = run(
+        "calibrate-camera", tmp_path / "rig.toml", "--steps", 6, "--frames", 16, "--out", out
+    )
     assert ("Turn the polariser to 30°" in said) == (rig != MOTORISED)
     assert f"residual error {read_calibration(out).residual:.2%}" in said
     stage = StokesSettings(calibration=out, colour=True, planes=("dolp", "aolp")).build()
@@ -85,7 +90,7 @@ class Camera:
 
     def save(self, folder, angles=(0, 22.5, 45, 90, 135, 157.5), named=lambda deg: deg):
         """The lamp drifts, the polariser is uneven, and the flat is polarised."""
-        sheet = np.linspace(0.8, 1, len(self.deg))[:, None]
+        sheet = np.linspace(0.8, 1, self.deg.shape[1])
         (folder / "dark").mkdir(parents=True)
         cv2.imwrite(str(folder / "dark/1.png"), self.frame(0))
         cv2.imwrite(str(folder / "flat.png"), self.frame(3_000, 0.05))
@@ -93,6 +98,24 @@ class Camera:
             frame = self.frame(self.random.uniform(2_500, 3_500) * sheet, 1, deg)
             cv2.imwrite(str(folder / f"cam2_{named(deg)}deg.png"), frame)
         return folder
+
+
+def test_a_genicam_camera_is_calibrated_as_a_person_follows_the_prompts(tmp_path, monkeypatch):
+    device = connect(monkeypatch, Described("standard"))
+    camera, out = Camera((64, 64)), tmp_path / "camera.npz"
+
+    def follow(task):
+        angles = [*map(float, re.findall(r"(\d+)°", task))]
+        device.image = camera.frame(0 if "Cover" in task else 3_000, len(angles), sum(angles))
+
+    monkeypatch.setattr("builtins.input", follow)
+    (tmp_path / "rig.toml").write_text(
+        '[sources.lab.driver]\nkind = "camera"\n'
+        'camera = { kind = "genicam", layout = "mosaic", pixel_format = "Mono12" }'
+    )
+    run("calibrate-camera", tmp_path / "rig.toml", "--steps", 4, "--frames", 2, "--out", out)
+    result = prismd.stokes(camera.frame(3_000, 0.6, 30), calibration=out)
+    assert np.nanmax(abs(result.dolp - 0.6)) < 0.005
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ def command(
     given: Annotated[Path, argument("CONFIG.toml|FOLDER", "The rig, or frames saved from it.")],
     out: Annotated[Path, option("FILE.npz", "The calibration to write.")],
     steps: Annotated[int, option("N", "A rig's angles in half a turn.", min=4, max=60)] = 12,
-    frames: Annotated[int, option("N", "A rig's frames at each.", min=1, max=100)] = 16,
+    frames: Annotated[int, option("N", "A rig's frames at each.", min=1, max=256)] = 64,
     source: Source = None,
     angles: Annotated[str, option("DEG,...", "The files' cell, row by row.")] = "90,45,135,0",
     bayer: Annotated[str, option("RGGB", "The files' colours.")] = "",
@@ -49,7 +49,8 @@ def command(
         "GBRG",
     ):
         raise InputError("--angles takes four numbers, and --bayer RGGB, BGGR, GRBG or GBRG")
-    means, kinds = {}, set()
+    means: dict[str, Array] = {}
+    kinds = set()
     captures = _saved(given, size) if given.is_dir() else _taken(given, source, steps, frames)
     for name, images, sensor in captures:
         kinds |= {(image.shape, image.dtype.name) for image in images}
@@ -57,7 +58,8 @@ def command(
             raise InputError(f"{name}: all must be raw mosaics of one type and even size: {kinds}")
         if images[0].size * len(means) > MAX_VALUES:
             raise InputError(f"the angles may have {MAX_VALUES:,} pixels in all; take fewer")
-        means[name] = average(name, images, saturation or image_scale(sensor, *images).saturation)
+        clips = saturation or image_scale(sensor, *images).saturation
+        means[name] = average(name, images, np.inf if name == "dark" else clips)  # darks are even
     if "dark" not in means:
         raise InputError(f"{given}: it has no image or folder named dark")
     dark, flat = means.pop("dark"), means.pop("flat", None)

@@ -77,6 +77,7 @@ def command(
         "matrix": matrix and read_matrix(matrix),
         "saturation": saturation,
         "min_level": min_level,
+        "planes": PLANES if retardance == "0" else None,
         "calibration": calibration,
         "retardance_waves": listed(retardance, "--retardance"),
         "retarder_deg": listed(retarder_deg, "--retarder-deg"),
@@ -144,7 +145,7 @@ def _write(result: "Stokes", folder: Path) -> None:
     from prismd.pipeline.compute.workers import in_parallel
     from prismd.render import annotations, colours, panels
 
-    planes = {name: getattr(result, name) for name in {*PLANES, *result.names}}
+    planes = {name: getattr(result, name) for name in (*PLANES, *result.names)}
     folder.mkdir(parents=True, exist_ok=True)
     colour = result.s0.ndim == 3
     s0, dolp, aolp = (p[..., 1] if colour else p for p in (result.s0, result.dolp, result.aolp))
