@@ -24,7 +24,7 @@ from prismd.messages import Detection, Frame
 from prismd.pipeline.dual_band.bins import bins_at
 from prismd.pipeline.dual_band.candidates import OVERLAP
 from prismd.pipeline.dual_band.classifier import CLUTTER
-from prismd.pipeline.dual_band.recogniser import Recogniser, Recognition
+from prismd.pipeline.dual_band.recogniser import UNCLASSIFIED, Recogniser, Recognition
 from prismd.pipeline.yolo.boxes import suppress
 from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from prismd.sim.dual_band.data_set import TEST, TRAIN
@@ -93,7 +93,7 @@ def run_row(row, images):
     for number, image in enumerate(images):
         if not number % TEST.pulses:
             recogniser = Recogniser(Recognition(classifier="fused.onnx", **CHAINS[row]))
-        pair = Frame(source="", time_ns=0, seq=number, data=read_pair(dataset, image).planes)
+        pair = Frame(source="", time_ns=0, seq=number, data=read_pair(dataset, image)[0])
         seen = recogniser.examine(pair, block_and_range(image)[1])
         spots = [_rows(each) for each in seen if isinstance(each, Detection)]
         both = [*chain(*spots)], [rows[0] for rows in spots]
@@ -102,8 +102,8 @@ def run_row(row, images):
 
 
 def _rows(seen):
-    number = [*LABELS, CLUTTER].index
-    scores = seen.details["frame_scores"].items()
+    number = [*LABELS, CLUTTER, UNCLASSIFIED].index
+    scores = seen.details.get("frame_scores", {UNCLASSIFIED: seen.score}).items()
     return [(*seen.box, score, number(label), number(seen.label)) for label, score in scores]
 
 

@@ -69,8 +69,8 @@ class DualBandRig(Driver):
     """Pulses a second from each laser, at most."""
     lead_us: float = Field(50, ge=0, le=10_000)
     """From a camera's trigger to its laser's pulse. It must cover the camera's trigger latency."""
-    ambient: bool = False
-    """End each cycle with a frame from each camera while both lasers are off."""
+    ambient: bool = True
+    """End each cycle with unlit frames, by which daylight, lamps and hot pixels are subtracted."""
     rangefinder: Rangefinder | None = None
 
     @model_validator(mode="after")

@@ -14,6 +14,8 @@ MAX_GROWTH = 3.0
 OTHER_CLASS_COST, MISS_COST = 0.5, 0.05
 MAX_TRACKS = 10_000
 """Past this many, those that have gone unseen for longest end."""
+IDS_PER_FRAME = 10_000
+"""Ids count on from this times their first frame's number, so no later tracker repeats one."""
 
 # A track is a row of these. Its centre, size and velocity are pairs, for x and y.
 CENTRE, SIZE, VELOCITY, ID, FRAME, LABEL, MISSES, MOVED, FIELDS = 0, 2, 4, 6, 7, 8, 9, 10, 11
@@ -50,9 +52,8 @@ class Tracker:
         while (count := _pair(self._tracks, seen, pairs)) > len(pairs):
             pairs = np.empty((count, 3))
         pairs = pairs[pairs[:count, 0].argsort(kind="stable")]
-        self._tracks, self._next_id = _advance(
-            self._tracks, seen, pairs, self._patience, self._next_id
-        )
+        first_id = max(self._next_id, frame * IDS_PER_FRAME + 1)
+        self._tracks, self._next_id = _advance(self._tracks, seen, pairs, self._patience, first_id)
         return list(map(int, seen[:, ID].tolist()))
 
 

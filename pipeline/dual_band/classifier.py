@@ -1,12 +1,15 @@
 """The range-conditioned classifier: one ONNX file that holds a model for each range bin."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from msgspec import field
 
 from prismd.messages import Array, Record
 from prismd.pipeline.dual_band.bins import Bin
 from prismd.pipeline.dual_band.fusion import Thresholds
+from prismd.pipeline.dual_band.novelty import KnownSpots
 from prismd.pipeline.onnx_model import OnnxModel
 
 KIND = "dual-band-classifier"
@@ -19,6 +22,15 @@ class BinCard(Bin, frozen=True, kw_only=True):
     """None where there was too little data for a model."""
     features: tuple[str, ...] = ()
     thresholds: Thresholds = Thresholds()
+    known: KnownSpots | None = None
+    needs: dict[str, list[str]] = field(default_factory=dict)
+    """The values that each setting of the rig had in training."""
+
+    def unmet(self, setup: Mapping[str, str]) -> str:
+        for key, values in self.needs.items():
+            if key in setup and setup[key] not in values:
+                return f"the classifier needs {key} {' or '.join(values)}, but it is {setup[key]}"
+        return ""
 
 
 class ClassifierCard(Record, frozen=True, kw_only=True):

@@ -42,6 +42,8 @@ class Pairs:
         self.settings = settings
         self.shift = settings.shift_px
         """The latest that was measured, which serves while the bands share nothing to match."""
+        self.setup: dict[str, str] = {}
+        """The settings behind the latest pair that a classifier depends on."""
         self._cycles = Cycles()
 
     def add(self, frame: Frame) -> Iterator[Frame | Gap]:
@@ -71,10 +73,14 @@ class Pairs:
         dtype = np.uint8 if max(map(_full_scale, lit)) <= 255 else np.uint16
         planes = np.empty((2, *lit[0].data.shape), dtype)
         gains = 1, 1 / self.settings.band_ratio
-        blind = [
-            _subtract(frame, _ambient_of(frame, frames), gain, plane)
-            for frame, gain, plane in zip(lit, gains, planes, strict=True)
-        ]
+        unlit = [_ambient_of(frame, frames) for frame in lit]
+        blind = [*map(_subtract, lit, unlit, gains, planes)]
+        self.setup = {
+            "ambient": "true" if all(unlit) else "false",
+            "band_ratio": "unset" if self.settings.band_ratio == 1 else "set",
+        }
+        if gains_db := [str(round(db)) for f in lit if (db := f.optics.gain_db) is not None]:
+            self.setup["gain_db"] = "/".join(gains_db)
         self.shift = self.settings.shift_px or self._measure(lit) or self.shift
         top = np.iinfo(dtype).max
         if self.shift:  # what the camera did not see shows no return

@@ -1,7 +1,6 @@
 """From a pair and its range to detections: candidates, features, classes and tracks."""
 
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from prismd.pipeline.dual_band.candidates import (
 from prismd.pipeline.dual_band.classifier import CLUTTER, BinCard, Classifier
 from prismd.pipeline.dual_band.features import FEATURES, SATURATED, measure
 from prismd.pipeline.dual_band.fusion import Decisions, TrackEvidence, fuse
+from prismd.pipeline.dual_band.novelty import Novelty
 from prismd.pipeline.dual_band.spots import THRESHOLD
 from prismd.pipeline.onnx_model import Provider, fallback_problem
 from prismd.pipeline.tracking import Tracker
@@ -26,6 +26,7 @@ UNCLASSIFIED = "unclassified"
 LEAST_SCORE = 0.001
 """A frame's classes that score less are not listed."""
 EVERYWHERE = (0.0, 0.0, float("inf"), float("inf"))
+ONE_CAMERA, NOVEL = "it is outside the 905 nm camera's view", "it is unlike the training data"
 
 Verdict = tuple[str, float, dict[str, Any]]
 """A label, its score and the details."""
@@ -84,14 +85,22 @@ class Recogniser:
         problems = (fallback_problem(settings.provider, x.provider) for _, x in self._networks)
         self._problem = next(filter(None, problems), None)
         self._state: dict[str, Any] = {}
-        self._tracker, self._evidence, self._numbers = Tracker(), TrackEvidence(), count(1)
+        self._tracker, self._evidence = Tracker(), TrackEvidence()
+        bins = self._classifier.card.bins if self._classifier else ()
+        self._novelty = {each.range_m: Novelty(each.known) for each in bins if each.known}
 
     def examine(
-        self, pair: Frame, range_m: float | None, doubt: str = "", view: Box = EVERYWHERE
+        self,
+        pair: Frame,
+        range_m: float | None,
+        doubt: str = "",
+        view: Box = EVERYWHERE,
+        setup: Mapping[str, str] = {},
     ) -> Iterator[Detection | Gap | State]:
         """`doubt` is why nothing may be classified, as without a range. Both cameras see `view`."""
         network = next((each for place, each in self._networks if place.serves(range_m)), None)
         within, doubt = self._bin_at(range_m, doubt, network)
+        doubt = doubt or (within.unmet(setup) if within else "")
         if network:
             found = network(pair.data)
         else:
@@ -104,19 +113,31 @@ class Recogniser:
         elif network and not self._classifier and not doubt:
             decided = Decisions(found.shares(), np.zeros(len(found.boxes), bool))
 
-        shared = {"range_m": range_m, "bin_m": within.range_m if within else None}
-        stray = {"doubt": pair.optics.doubt} if pair.optics.doubt else {}
-        yield from self._report_state(pair, network, doubt, shared["bin_m"])
         boxes = found.boxes.astype(float)
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-        tracks = self._tracker.update(next(self._numbers), boxes)
+        tracks = self._tracker.update(pair.seq, boxes)
         self._evidence.keep(self._tracker.alive)
         in_view = ((view[:2] <= centres) & (centres <= view[2:])).all(axis=1)
-        verdicts = self._verdicts(decided, tracks, np.flatnonzero(in_view)) if decided else {}
-        unknown = {"decided_by": None, "reason": doubt or "it is outside the 905 nm camera's view"}
+        fit = in_view
+        if decided and within and within.known:
+            classes = decided.probabilities.argmax(axis=1)
+            voters = in_view & (classes != self._labels.index(CLUTTER))
+            usual, gain = self._novelty[within.range_m].judge(features, classes, voters)
+            fit = in_view & usual & (gain == 1)
+            if gain != 1:
+                doubt = (
+                    f"returns are {'dimmer' if gain < 1 else 'brighter'} than in training; check "
+                    "the range, gain, aperture, laser power and haze"
+                )
+        verdicts = self._verdicts(decided, tracks, np.flatnonzero(fit)) if decided else {}
+        shared = {"range_m": range_m, "bin_m": within.range_m if within else None}
+        stray = {"doubt": pair.optics.doubt} if pair.optics.doubt else {}
+        yield from self._report_state(pair, network, doubt, within)
         places = np.hstack([centres, boxes]).round(2).tolist()
         skirts = features[:, 0].astype(float).round(4).tolist()
         for index, (x, y, *box) in enumerate(places):
+            reason = doubt or (NOVEL if in_view[index] else ONE_CAMERA)
+            unknown = {"cat_eye": None, "decided_by": None, "reason": reason}
             unclassified = UNCLASSIFIED, float(found.scores[index]), unknown
             label, score, details = verdicts.get(index, unclassified)
             if not network and found.scores[index] < 0.5 and label in (CLUTTER, UNCLASSIFIED):
@@ -169,14 +190,19 @@ class Recogniser:
         return verdicts
 
     def _report_state(
-        self, pair: Frame, network: CandidateNetwork | None, doubt: str, bin_m: float | None
+        self, pair: Frame, network: CandidateNetwork | None, doubt: str, within: BinCard | None
     ) -> Iterator[State]:
-        state = {
+        state: dict[str, Any] = {
             "candidates": f"network on {network.provider}" if network else "spot finder",
             "trained_on": self._classifier and self._classifier.card.trained_on,
-            "bin_m": bin_m,
+            "bin_m": within.range_m if within else None,
+            "checks_novelty": bool(self._novelty),
             "unclassified": doubt or None,
-        } | ({"problem": self._problem} if self._problem else {})
+        }
+        if problems := [
+            *filter(None, (doubt and f"spots are unclassified: {doubt}", self._problem))
+        ]:
+            state["problem"] = "; ".join(problems)
         if state != self._state:
             self._state = state
             yield pair.state("dual-band", **state)

@@ -1,6 +1,7 @@
 """The `dual-band` stage: 808 and 905 nm frames in; pairs, detections and gaps out."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from prismd.pipeline.dual_band.pairing import BANDS_NM, PLANES, Pairing, Pairs, 
 from prismd.pipeline.dual_band.ranging import Ranging
 from prismd.pipeline.dual_band.recogniser import Recogniser, Recognition
 from prismd.pipeline.stage import StageSettings
+from prismd.settings import with_leaves
 
 
 class DualBand(StageSettings, Pairing, Ranging, Recognition):
@@ -28,8 +30,8 @@ class DualBandStage:
     """Replaces the frames of each trigger with their pair, and follows that with what it shows."""
 
     def __init__(self, settings: DualBand) -> None:
-        self._settings = settings
         self._pairs, self._recogniser = Pairs(settings), Recogniser(settings)
+        self._settings, self._built_from = settings, _besides_range(settings)
         self._latest: Range | None = None
         self._doubt = ""
         """Of any frame in the present cycle."""
@@ -61,8 +63,7 @@ class DualBandStage:
 
     def retune(self, settings: DualBand) -> bool:
         """A new range keeps the tracks and the registration."""
-        ranging = set(Ranging.model_fields)
-        if settings.model_dump(exclude=ranging) != self._settings.model_dump(exclude=ranging):
+        if _besides_range(settings) != self._built_from:
             return False
         self._settings = settings
         return True
@@ -73,7 +74,13 @@ class DualBandStage:
             doubt = doubt or "the bands could not be registered; set shift_px"
         (dx, dy), (rows, columns) = self._pairs.shift or (0, 0), pair.data.shape[1:]
         view = 2 - dx, 2 - dy, columns - 2 - dx, rows - 2 - dy
-        return self._recogniser.examine(pair, range_m, doubt, view)
+        return self._recogniser.examine(pair, range_m, doubt, view, self._pairs.setup)
+
+
+def _besides_range(settings: DualBand) -> object:
+    """Models count by their contents, since a change brings copies of them."""
+    values = settings.model_dump(exclude=set(Ranging.model_fields))
+    return with_leaves(values, lambda v: hash(v.read_bytes()) if isinstance(v, Path) else v)
 
 
 def _compile() -> None:

@@ -45,7 +45,9 @@ class TrueBox:
 class AcquisitionBlock:
     """What a pulse shows depends on the block's arguments and the pulse's number alone."""
 
-    def __init__(self, seed: int, range_m: float, size_px: int = 832, objects: int = 10) -> None:
+    def __init__(
+        self, seed: int, range_m: float, size_px: int = 832, objects: int = 10, gain: float = 1
+    ) -> None:
         rng = np.random.default_rng([seed, round(range_m)])
         self.range_m, self._size = range_m, size_px
         self._seed = int(rng.integers(1 << 62))
@@ -54,7 +56,7 @@ class AcquisitionBlock:
         seeing_px = 0.5 * self._turbulence * (range_m / 2_100) ** 0.6
         self._blur = np.hypot(returns.PSF_PX * rng.lognormal(0, 0.03, 2), seeing_px)
         drift = 10 ** (rng.normal(0, 0.02) + rng.normal(0, 0.008, 2))
-        self._response = np.array([1, BAND_RATIO]) * drift
+        self._response = np.array([1, BAND_RATIO]) * drift * gain
         visibility_km = returns.USUAL_VISIBILITY_KM * rng.lognormal(0, 0.2)
         self.objects = self._set_out(objects, visibility_km, rng)
         self._paint_street(visibility_km, rng)

@@ -1,7 +1,10 @@
 import json
 import subprocess
+from itertools import groupby
 
 from prismd.formats.images import read_image
+from prismd.formats.recording import Recorded, Recording
+from prismd.messages import Detection
 from prismd.training.dual_band.labelled import block_and_range
 from tests.drivers.rigs import CONFIGS, until
 from tests.drivers.test_in_daemon import config, keep_armed, status
@@ -16,6 +19,11 @@ RANGEFINDER = """
 
 def says(text):
     return text in json.dumps(keep_armed())
+
+
+def tracks_of(recording):
+    seen = (x.message for x in Recording(recording).items() if isinstance(x, Recorded))
+    return [(x.track, x.details["range_m"]) for x in seen if isinstance(x, Detection)]
 
 
 def test_the_simulated_rig_detects_once_armed_and_its_recording_can_be_labelled(tmp_path):
@@ -36,12 +44,22 @@ def test_the_simulated_rig_detects_once_armed_and_its_recording_can_be_labelled(
             with heard.open("w") as out, subprocess.Popen(listen, stdout=out) as listener:
                 until(lambda: keep_armed() and listener.poll() is not None)
             prismd("ctl", "set", "range_m=5000")
-            until(lambda: says("outside the classifier's"))
+            until(lambda: says("spots are unclassified: the range is outside"))
+            assert "unclassified" in "".join(status()["problems"])
+            prismd("ctl", "set", "range_m=none", "spot_threshold=15")
+            until(lambda: says('"bin_m": 100'))
         finally:
             daemon.terminate()
     details = [json.loads(line)["details"] for line in heard.read_text().splitlines()]
     assert {each["bin_m"] for each in details} == {100}
     assert {each["cat_eye"] for each in details} == {True, False}
+
+    prismd("replay", recording, "--speed", "max", "--record", tmp_path / "again.mcap")
+    live, again = map(tracks_of, (recording, tmp_path / "again.mcap"))
+    assert live == again
+    before, during, after = ({x[0] for x in run} for _, run in groupby(live, lambda x: x[1]))
+    assert len(before & during) >= 7
+    assert min(after) > max(before | during)
 
     export = "pairs", "export", recording, "--out", tmp_path / "pairs", "--every", 1
     prismd(*export)

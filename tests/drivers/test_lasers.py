@@ -47,6 +47,7 @@ HELD_HIGH = {
 }
 LINE_FAULTS = [fault for fault in get_args(Fault) if fault != "split"]
 each_generator = pytest.mark.parametrize("name", GENERATORS)
+with_and_without_ambient = pytest.mark.parametrize("ambient", [True, False])
 
 
 def rig(name, port, cameras=1, faults=(), timeout_s=0.5, **settings):
@@ -127,10 +128,11 @@ def test_one_lost_frame_never_mispairs_the_rest(fault, cameras):
 @pytest.mark.parametrize(
     "trouble", [*LINE_FAULTS, "cable", "unplug", "interlock", "camera", "blind"]
 )
-def test_any_trouble_disarms(name, device, trouble):
+@with_and_without_ambient
+def test_any_trouble_disarms(name, device, trouble, ambient):
     link = armed()
-    with closing(rig(name, device.path, timeout_s=0.25).messages(link)) as messages:
-        take(2, messages)
+    with closing(rig(name, device.path, timeout_s=0.25, ambient=ambient).messages(link)) as messages:
+        take(2 + ambient, messages)
         match trouble:
             case "cable":
                 device.cable = False
@@ -150,6 +152,22 @@ def test_any_trouble_disarms(name, device, trouble):
     assert len(pulses()) <= 2 + {"camera": 1, "blind": 3}.get(trouble, 0)
 
 
+@pytest.mark.parametrize("cameras", [1, 2])
+@with_and_without_ambient
+def test_a_cut_trigger_wire_disarms_within_three_shots(cameras, ambient):
+    """Though ambient frames, which software triggers, still come."""
+    link = armed()
+    dual = rig(GENERATORS[0], "sim://quantum-composers", cameras, ambient=ambient)
+    with closing(dual.messages(link)) as messages:
+        take(2 + cameras * ambient, messages)
+        bench().pulses.clear()
+        bench().cameras[0].expose_at = lambda moment: None
+        with pytest.raises(DeviceError, match="check its wires"):
+            take(40, messages)
+    assert not link.arming.status()["armed"]
+    assert len(pulses(3)) <= 3
+
+
 @each_generator
 def test_split_replies_and_an_echo_are_no_trouble(name, device):
     device.faults, device.echo = iter(["split"] * 30), True
@@ -158,14 +176,15 @@ def test_split_replies_and_an_echo_are_no_trouble(name, device):
 
 @each_generator
 @pytest.mark.parametrize("knob", range(4))
-def test_a_change_at_the_front_panel_is_found_and_disarms(name, device, knob):
-    link = armed()
-    with closing(rig(name, device.path, cameras=2).messages(link)) as messages:
-        take(2, messages)
+@with_and_without_ambient
+def test_a_change_at_the_front_panel_is_found_and_disarms(name, device, knob, ambient):
+    link, steps = armed(), 4 if ambient else 2
+    with closing(rig(name, device.path, cameras=2, ambient=ambient).messages(link)) as messages:
+        take(steps, messages)
         device.values.update([list(KNOBS[name].items())[knob]])
         # The modes that bound emission are read before each cycle, and the others in turn.
         with pytest.raises(DeviceError, match="reads"):
-            take(1 if knob < 2 else 2 * 32, messages)
+            take(1 if knob < 2 else steps * 32, messages)
     assert not link.arming.status()["armed"]
 
 

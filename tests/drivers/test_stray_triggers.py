@@ -16,6 +16,7 @@ def dual_band(**camera):
         generator={"kind": "quantum-composers", "port": "sim://quantum-composers"},
         interlock="unmonitored",
         cameras=[truthful(readout_ms=40, **camera)],
+        ambient=False,  # so that the stray falls on a lit frame
     )
 
 

@@ -24,7 +24,7 @@ def test_a_track_coasts_through_misses_and_dropped_frames_and_then_ends():
     for n in 10, 11, 12:
         tracker.update(n, boxes())
     assert not tracker.alive
-    assert tracker.update(13, boxes((156, 0))) == [2]
+    assert tracker.update(13, boxes((156, 0))) == [130_001]
 
 
 def test_a_track_prefers_its_class_but_survives_a_change():
@@ -37,7 +37,18 @@ def test_a_track_prefers_its_class_but_survives_a_change():
 def test_a_far_or_much_larger_object_is_another():
     tracker = Tracker()
     tracker.update(0, boxes((0, 0)))
-    assert tracker.update(1, np.vstack([boxes((200, 0)), boxes((0, 0), side=80)])) == [2, 3]
+    assert tracker.update(1, np.vstack([boxes((200, 0)), boxes((0, 0), side=80)])) == [
+        10_001,
+        10_002,
+    ]
+
+
+def test_a_tracker_that_takes_over_repeats_no_id():
+    crowd = np.mgrid[:500:10, :600:10].reshape(2, -1).T
+    first = Tracker()
+    used = {each for n in range(3) for each in first.update(n, boxes(*crowd + 1_000 * n))}
+    assert len(used) == 3 * len(crowd)
+    assert not used & {*Tracker().update(3, boxes(*crowd))}
 
 
 @given(st.lists(st.lists(st.tuples(st.floats(0, 50), st.floats(0, 50)), max_size=6), max_size=6))

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from contextlib import suppress
@@ -80,6 +81,15 @@ def test_a_trained_classifier_works_in_its_bin_and_says_where_it_has_no_model(pa
     for part in "predicted by column", "telescope-50mm", "990): no model":
         assert part in report
 
+    within = Classifier(out).card.bins[0]
+    assert within.needs == {"ambient": ["true"], "band_ratio": ["set"]}
+    dim, stage = (
+        AcquisitionBlock(0, 400, 384, gain=0.5),
+        DualBand(band_ratio=BAND_RATIO, classifier=out).build(),
+    )
+    made = [each for frame in dim.frames(0) for each in stage.process(frame)]
+    assert {each.label for each in made if isinstance(each, Detection)} == {"unclassified"}
+
     block, found = AcquisitionBlock(0, 400, 384), {}
     for range_m in 400, 900:
         stage = DualBandStage(DualBand(band_ratio=BAND_RATIO, classifier=out, range_m=range_m))
@@ -87,6 +97,17 @@ def test_a_trained_classifier_works_in_its_bin_and_says_where_it_has_no_model(pa
         found[range_m] = [each for each in made if isinstance(each, Detection)]
     assert len({each.label for each in found[400]} & {each.label for each in block.truth(0)}) >= 8
     assert {each.details["reason"] for each in found[900]} == {"the 900 m bin has no model"}
+
+
+@pytest.mark.parametrize("network", [(), ("--network", NETWORK)])
+def test_eval_takes_the_classifier(pairs, tmp_path, network):
+    model = NETWORK.with_name("sim-dual-band-classifier.onnx")
+    prismd("eval", pairs, "--model", model, "--split", "test", "--out", tmp_path, *network)
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert sum(metrics[key] for key in ("right", "wrong class", "unclassified", "missed")) == 50
+    assert metrics["right"] >= 45
+    assert metrics["map50"] > 0.9
+    assert metrics["false cat-eyes"] <= 2
 
 
 def share_a_block(folder):
@@ -122,7 +143,7 @@ def test_a_faulty_data_set_is_refused_with_the_cause(pairs, tmp_path, spoil, cau
 def test_a_pair_and_its_labels_are_read_back_as_written(tmp_path, dtype):
     planes = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(2, 30, 50), dtype=dtype)
     image = labelled.pair_file(tmp_path, "train", "yard", 412.3, 7)
-    labelled.write_pair(image, planes)
+    labelled.write_pair(image, planes, labelled.Notes())
     write_labels(image, planes.shape, [[5, 8, 40, 20, 1]])
     write_description(
         tmp_path, ["train"], names=["lens", "sign"], cat_eye=["lens"], **labelled.PAIR_FILES

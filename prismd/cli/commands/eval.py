@@ -49,7 +49,13 @@ def command(
         ),
     ] = None,
     model: Annotated[
-        Path | None, option("FILE.onnx", "Spectral-NN for a cube, or YOLO for a data set.")
+        Path | None,
+        option(
+            "FILE.onnx", "Spectral-NN for a cube; YOLO or a dual-band classifier for a data set."
+        ),
+    ] = None,
+    network: Annotated[
+        Path | None, option("FILE.onnx", "Goes with a dual-band classifier.")
     ] = None,
     out: Annotated[Path | None, option("DIR", "Write the figures and plots here.")] = None,
     region: Annotated[
@@ -72,7 +78,7 @@ def command(
     white: WhiteCube = None,
     saturation: Saturation = None,
 ) -> None:
-    """Compare methods against a mask, or measure a YOLO model's mAP.
+    """Compare methods against a mask, or measure a model's mAP on a data set.
 
     Example: prismd eval cube.hdr --mask mines.png --target mine.csv --out comparison
     """
@@ -80,7 +86,7 @@ def command(
         if not model or not (data.is_dir() or data.suffix.lower() in (".yaml", ".yml")):
             raise InputError(f"{data}: give --mask FILE for a cube, or --model for a data set")
         changes = given(planes=planes and planes.split(","), tile_px=tile_px)
-        _data_set(data, model, split, changes, out)
+        _data_set(data, model, network, split, changes, out)
         return
 
     from prismd.evaluation import comparison
@@ -137,16 +143,29 @@ def _unseen(model: Path, cube: "Cube") -> Region | None:
 
 
 def _data_set(
-    data: Path, model: Path, split: str, changes: dict[str, object], out: Path | None
+    data: Path,
+    model: Path,
+    network: Path | None,
+    split: str,
+    changes: dict[str, object],
+    out: Path | None,
 ) -> None:
     from prismd.evaluation.mean_ap import evaluate
     from prismd.formats.yolo_dataset import open_dataset
+    from prismd.pipeline.dual_band.classifier import KIND
+    from prismd.pipeline.onnx_model import OnnxModel
     from prismd.pipeline.yolo.detector import YoloOptions
     from prismd.settings import validated
 
     dataset = open_dataset(data)
-    precision = evaluate(model, dataset, dataset.images(split), validated(YoloOptions, changes))
-    print(precision)
+    if network or OnnxModel(model, "cpu").kind == KIND:
+        from prismd.training.dual_band.evaluation import evaluate_chain
+
+        precision, counts = evaluate_chain(model, network, dataset, split)
+    else:
+        options = validated(YoloOptions, changes)
+        precision, counts = evaluate(model, dataset, dataset.images(split), options), {}
+    print(precision, *(f"{what}: {count:,}" for what, count in counts.items()), sep="\n")
     if out:
         out.mkdir(parents=True, exist_ok=True)
-        (out / "metrics.json").write_text(json.dumps(asdict(precision), indent=2) + "\n")
+        (out / "metrics.json").write_text(json.dumps(asdict(precision) | counts, indent=2) + "\n")

@@ -14,7 +14,7 @@ from prismd.pipeline.dual_band.candidates import spots_in
 from prismd.pipeline.dual_band.features import measure
 from prismd.pipeline.dual_band.fusion import Candidates
 from prismd.progress import progress
-from prismd.training.dual_band.labelled import block_and_range, read_pair
+from prismd.training.dual_band.labelled import block_and_range, read_notes, read_pair
 from prismd.training.dual_band.search import FeatureSet
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ class Example(NamedTuple):
 
     block: str
     range_m: float
+    setup: dict[str, str]
     truth: Array
     truth_features: Array
     found: Candidates
@@ -52,12 +53,13 @@ def labelled_images(dataset: Dataset, split: str) -> list[Path]:
 def read_examples(
     dataset: Dataset, images: Sequence[Path], find: Callable[[Array], Candidates] = spots_in
 ) -> list[Example]:
-    scenes, places = [], [block_and_range(image) for image in images]
+    scenes = []
     pairs = in_parallel(lambda image: read_pair(dataset, image), images)
     read = progress("reading", len(images), "pair", pairs)
-    for place, (planes, truth) in zip(places, read, strict=True):
+    for (planes, truth), image in zip(read, images, strict=True):
         found = find(planes)
         features = measure(planes, truth[:, :4]), measure(planes, found.boxes)
+        place = *block_and_range(image), read_notes(image).setup
         scenes.append(Example(*place, truth, features[0], found, features[1]))
     return scenes
 

@@ -1,18 +1,29 @@
-"""Writing a recording's pairs for labelling."""
+"""A recording's pairs: writing them for labelling, and measuring their band ratio."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
 from prismd.errors import InputError
 from prismd.formats.recording import Recorded, Recording, Role
-from prismd.messages import Frame, Range, State
+from prismd.messages import Array, Frame, Range, Region, State
 from prismd.pipeline.dual_band.pairing import Pairing, Pairs
 from prismd.pipeline.dual_band.ranging import Ranging
 from prismd.settings import suggest, validated
-from prismd.training.dual_band.labelled import pair_file, write_pair
+from prismd.training.dual_band.labelled import Notes, pair_file, write_pair
+from prismd.training.dual_band.tracks import Proposals
+
+NO_PAIR = "it holds no whole pair; were the lasers armed?"
+RATIO_PAIRS, TILE, LEAST_RETURN = 100, 8, 0.25
+"""The last is in pedestals: 4 counts of 255."""
+Ranged = tuple[Frame, float | None, dict[str, str]]
+"""A pair, its range and its setup."""
 
 
 class _Settings(Pairing, Ranging):
@@ -26,7 +37,53 @@ def export_pairs(
 
     A recording is one acquisition block. `range_m` serves where it holds no range.
     """
-    recording, counts = Recording(path), Counter[str]()
+    (block, pairs), counts = _open(path, source), Counter[str]()
+    if clash := [each for each in out.glob(f"images/*/{block}_*") if each.parent.name != split]:
+        raise InputError(f"{clash[0].parent} already holds this recording, and a block stays whole")
+    proposals = Proposals(out, block)
+    for number, (pair, measured, setup) in enumerate(pairs):
+        proposals.follow(pair, known := measured or range_m)
+        if number % every:
+            continue
+        if not known:
+            counts["no range"] += 1
+        elif (image := pair_file(out, split, block, known, pair.seq)).exists():
+            counts["already there"] += 1
+        else:
+            write_pair(image, pair.data, Notes(setup, proposals.propose(pair.data)))
+            counts["written"] += 1
+    if not counts:
+        raise InputError(f"{path}: {NO_PAIR}")
+    if set(counts) == {"no range"}:
+        raise InputError(f"{path}: no pair has a range; give one with --range")
+    return counts
+
+
+def band_ratios(path: Path, source: str | None, region: Region | None) -> Array:
+    """905 nm over 808 nm in each tile of the region that is lit and not clipped."""
+    tiles = []
+    for pair, _, setup in islice(_open(path, source, band_ratio=1)[1], RATIO_PAIRS):
+        (columns, rows), sensor = pair.size_px, pair.sensor
+        x0, y0, x1, y1 = region or (columns // 4, rows // 4, 3 * columns // 4, 3 * rows // 4)
+        if not (0 <= x0 <= x1 - TILE <= columns - TILE and 0 <= y0 <= y1 - TILE <= rows - TILE):
+            raise InputError(f"--region needs {TILE} pixels a side, within {columns} × {rows}")
+        if setup["ambient"] == "false":
+            raise InputError(f"{path}: daylight would count too; record with ambient = true")
+        part = pair.data[:, y0:y1, x0:x1]
+        returns = np.where(part < sensor.saturation, part / sensor.black_level - 1, np.nan)
+        windows = sliding_window_view(returns, (TILE, TILE), (1, 2))[:, ::TILE, ::TILE]
+        tiles.append(windows.mean(axis=(3, 4)).reshape(2, -1))
+    if not tiles:
+        raise InputError(f"{path}: {NO_PAIR}")
+    means = np.mean(tiles, axis=0)
+    if (usable := means.min(axis=0) > LEAST_RETURN).mean() < 0.5:
+        raise InputError(f"{path}: most of the region is dark or clipped; change it or the gain")
+    return np.asarray(means[1, usable] / means[0, usable])
+
+
+def _open(path: Path, source: str | None, **fixed: float) -> tuple[str, Iterator[Ranged]]:
+    """The block's name and its pairs. `fixed` replaces recorded settings."""
+    recording = Recording(path)
     if not recording.header:
         raise InputError(f"{path}: the recording's settings are damaged")
     sources = recording.header.sources
@@ -40,30 +97,14 @@ def export_pairs(
     source = source or rigs[0]
     stage = next((each for each in sources[source].stages if each.get("kind") == "dual-band"), {})
     block = re.sub(r"[^\w-]", "-", f"{recording.header.name}-{source}")
-    if clash := [each for each in out.glob(f"images/*/{block}_*") if each.parent.name != split]:
-        raise InputError(f"{clash[0].parent} already holds this recording, and a block stays whole")
-    for number, (pair, measured) in enumerate(_pairs(recording, source, stage)):
-        if number % every:
-            continue
-        if not (known := measured or range_m):
-            counts["no range"] += 1
-        elif (image := pair_file(out, split, block, known, pair.seq)).exists():
-            counts["already there"] += 1
-        else:
-            write_pair(image, pair.data)
-            counts["written"] += 1
-    if not counts:
-        raise InputError(f"{path}: it holds no whole pair; were the lasers armed?")
-    if set(counts) == {"no range"}:
-        raise InputError(f"{path}: no pair has a range; give one with --range")
-    return counts
+    return block, _pairs(recording, source, stage, fixed)
 
 
 def _pairs(
-    recording: Recording, source: str, stage: dict[str, Any]
-) -> Iterator[tuple[Frame, float | None]]:
+    recording: Recording, source: str, stage: dict[str, Any], fixed: dict[str, float]
+) -> Iterator[Ranged]:
     """Each pair and its range as the stage had them, with any change that the operator made."""
-    settings, latest = _settings(stage), None
+    settings, latest = _settings(stage | fixed), None
     pairs = Pairs(settings)
     for role, _, message in (item for item in recording.items() if isinstance(item, Recorded)):
         if role is Role.INPUT and isinstance(message, Range):  # from any source
@@ -72,11 +113,11 @@ def _pairs(
             continue
         elif role is Role.CHANGE and isinstance(message, State):
             if (changed := message.values.get("settings", {})).get("kind") == "dual-band":
-                settings = pairs.settings = _settings(changed)
+                settings = pairs.settings = _settings(changed | fixed)
         elif role is Role.INPUT and isinstance(message, Frame):
             for pair in pairs.add(message):
                 if isinstance(pair, Frame):
-                    yield pair, settings.range_of(pair, latest)[0]
+                    yield pair, settings.range_of(pair, latest)[0], pairs.setup
 
 
 def _settings(stage: dict[str, Any]) -> _Settings:

@@ -11,8 +11,9 @@ import msgspec
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.writing import write_atomically
 from prismd.formats.yolo_dataset import Dataset
-from prismd.messages import Array
+from prismd.messages import Array, Box, Record
 from prismd.pipeline.dual_band.pairing import PLANES
 from prismd.render.colours import save
 
@@ -33,8 +34,29 @@ def block_and_range(image: Path) -> tuple[str, float]:
     return name[1], float(name[2])
 
 
-def write_pair(image: Path, planes: Array) -> None:
+class Notes(Record, frozen=True):
+    """What is known of a pair besides its pixels."""
+
+    setup: dict[str, str] = msgspec.field(default_factory=dict)
+    tracks: dict[str, Box] | None = None
+    """The proposed boxes."""
+
+
+def write_pair(image: Path, planes: Array, notes: Notes) -> None:
+    write_atomically(_notes_file(image), msgspec.json.encode(notes))
     save(image, np.dstack([planes[1], planes[1], planes[0]]))
+
+
+def read_notes(image: Path) -> Notes:
+    file = _notes_file(image)
+    try:
+        return msgspec.json.decode(file.read_bytes() if file.exists() else "{}", type=Notes)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def _notes_file(image: Path) -> Path:
+    return image.absolute().parent.parent.parent / "notes" / f"{image.stem}.json"
 
 
 def read_pair(dataset: Dataset, image: Path) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ from prismd.pipeline.dual_band.features import FEATURES
 from prismd.pipeline.dual_band.fusion import best_preset
 from prismd.progress import progress
 from prismd.settings import suggest
+from prismd.training.dual_band.conditions import known_spots, needs_of
 from prismd.training.dual_band.examples import labelled_images, read_examples, samples_of
 from prismd.training.dual_band.graph import save_classifier
 from prismd.training.dual_band.labelled import block_and_range, cat_eye_classes
@@ -63,9 +64,11 @@ def train(
     outcomes = []
     for within in bins:
         own = [scene for scene in scenes if within.holds(scene.range_m)]
-        samples = samples_of(own, card.labels.index(CLUTTER)) if own else None
+        samples = _if_enough(samples_of(own, card.labels.index(CLUTTER))) if own else None
         confusion = np.zeros((len(card.labels),) * 2, int)
-        outcomes.append(BinResult(BinCard(**asdict(within)), _if_enough(samples), confusion))
+        known = known_spots(samples, len(card.labels)) if samples else None
+        described = BinCard(**asdict(within), known=known, needs=needs_of(own))
+        outcomes.append(BinResult(described, samples, confusion))
     if not any(each.samples for each in outcomes):
         raise InputError(
             f"{dataset.file}: no range bin has two labelled classes and {MIN_BLOCKS} blocks in "
@@ -91,8 +94,8 @@ def _refuse_shared_blocks(dataset: Dataset, images: Sequence[Path]) -> None:
             raise InputError(f"{image}: block {block!r} is in `train` too; move whole blocks")
 
 
-def _if_enough(samples: FeatureSet | None) -> FeatureSet | None:
-    if not samples or len(set(samples.blocks)) < MIN_BLOCKS or len(set(samples.classes)) < 2:
+def _if_enough(samples: FeatureSet) -> FeatureSet | None:
+    if len(set(samples.blocks)) < MIN_BLOCKS or len(set(samples.classes)) < 2:
         return None
     return samples if np.bincount(samples.classes).max() >= MIN_BLOCKS else None
 

@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import onnxruntime
 import pytest
 from msgspec.structs import replace
 
+from benchmarks.dual_band_novelty import unchecked
 from prismd import wire
 from prismd.errors import InputError
 from prismd.messages import Detection, Frame, Gap, Range, State
@@ -84,7 +86,7 @@ def test_five_frames_of_a_track_halve_the_class_errors():
         )
         for pulse in range(5):
             for label, on in matched(detections(stage, block.frames(pulse)), block, pulse, 2):
-                errors["frame"] += (next(iter(on.details["frame_scores"])) != label) / 5
+                errors["frame"] += (next(iter(on.details.get("frame_scores", [""]))) != label) / 5
                 errors["track"] += pulse == 4 and on.label != label
     assert errors["frame"] < 0.15 * 240
     assert errors["track"] <= errors["frame"] / 2
@@ -108,10 +110,32 @@ def reading(range_m, age_s=0.0):
 def test_what_cannot_be_classified_is_still_reported_with_the_reason(
     block, before, changes, reason
 ):
-    found = detections(DualBandStage(settings(**changes)), before + unranged(block))
-    for _, on in matched(found, block):
-        assert on.label == "unclassified"
+    stage = DualBandStage(settings(**changes))
+    made = [each for message in before + unranged(block) for each in stage.process(message)]
+    for _, on in matched([each for each in made if isinstance(each, Detection)], block):
+        assert (on.label, on.details["cat_eye"]) == ("unclassified", None)
         assert reason in on.details["reason"]
+    (state,) = (each for each in made if isinstance(each, State))
+    assert reason in state.values["problem"]
+
+
+def test_the_problem_ends_once_the_range_can_be_classified(block):
+    stage, problems = DualBandStage(settings()), []
+    for pulse, range_m in enumerate([300, 5_000, 5_000, 300]):
+        assert stage.retune(settings(range_m=range_m))
+        made = [each for frame in block.frames(pulse) for each in stage.process(frame)]
+        problems += ["problem" in each.values for each in made if isinstance(each, State)]
+        labels = {each.label for each in made if isinstance(each, Detection)}
+        assert (labels == {"unclassified"}) == (range_m == 5_000)
+    assert problems == [False, True, False]
+
+
+def test_a_copy_of_the_model_keeps_the_stage_and_another_model_does_not(tmp_path):
+    copy = shutil.copy(CLASSIFIER, tmp_path)
+    assert DualBandStage(settings()).retune(settings(classifier=copy, range_m=850))
+    stage = DualBandStage(settings(classifier=copy))
+    shutil.copy(unchecked(tmp_path), copy)
+    assert not stage.retune(settings(classifier=copy))
 
 
 def test_a_set_range_overrides_the_rangefinder_and_keeps_the_tracks(block):

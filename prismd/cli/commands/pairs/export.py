@@ -3,7 +3,7 @@ from typing import Annotated, get_args
 
 from typer import Option
 
-from prismd.cli.options import Split, argument, option
+from prismd.cli.options import Source, Split, argument, option
 from prismd.errors import InputError
 
 
@@ -15,9 +15,9 @@ def command(
     range_m: Annotated[
         float | None, option("METRES", "For pairs that have no range.", "--range")
     ] = None,
-    source: Annotated[str | None, option("NAME", "If there are several rigs.")] = None,
+    source: Source = None,
 ) -> None:
-    """Write recorded pairs as images to label, in the YOLO layout.
+    """Write recorded pairs in the YOLO layout, with a picture of each track to name.
 
     Example: prismd pairs export yard-1.mcap yard-2.mcap --out pairs
     """
@@ -32,4 +32,7 @@ def command(
         print(f"{path}: pairs {', '.join(f'{what} {count:,}' for what, count in counts.items())}")
         if not (out / "data.yaml").exists():
             write_description(out, get_args(Split), description="recorded pairs", **DESCRIPTION)
-    print(f"Name your classes in {out / 'data.yaml'}, and save labels in {out / 'labels' / split}")
+    print(
+        f"List your classes in {out / 'data.yaml'}. Move each picture in {out / 'tracks/unnamed'}"
+    )
+    print(f"to {out / 'tracks/CLASS'}, or delete it as clutter. Then: prismd pairs label {out}")
