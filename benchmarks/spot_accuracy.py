@@ -1,6 +1,6 @@
 """Dual-band registration on simulated pairs, and the spot finder on real images.
 
-python -m benchmarks.spot_accuracy [SIRST_FOLDER]
+python -m benchmarks.spot_accuracy [SIRST_FOLDER [IMAGE_WITHOUT_TARGETS]...]
 """
 
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from prismd.formats.images import read_image
 from prismd.formats.yolo_dataset import open_dataset
 from prismd.pipeline.dual_band.bins import RANGES_M
 from prismd.pipeline.dual_band.pairing import Pairs
@@ -54,3 +55,7 @@ if __name__ == "__main__":
     for split in ("train", "val") if sys.argv[1:] else ():
         found, false = small_targets(Path(sys.argv[1]), split)
         print(f"real small targets, {split}: {found:.1%} found, {false:.2f} false spots an image")
+    for path in map(Path, sys.argv[2:]):
+        data = read_image(path)[0]
+        spots = find_spots(data.mean(axis=0) * (255 / np.iinfo(data.dtype).max))
+        print(f"{path.name}, {data.shape[2]}×{data.shape[1]}: {len(spots.boxes)} false spots")

@@ -37,6 +37,8 @@ class Novelty:
     def __init__(self, known: KnownSpots) -> None:
         self._means, self._whitening = np.array(known.means), np.array(known.whitening)
         self._limit, self._votes = known.limit, np.zeros(len(GAINS))
+        self._so_far: dict[int, float] = {}
+        """Each track's running mean distance from its class, so that noise doesn't decide."""
 
     def distances(self, features: Array) -> Array:
         """Squared Mahalanobis distances (gains, classes, spots)."""
@@ -45,7 +47,9 @@ class Novelty:
             np.square((appearance(features) - means[:, :, None]) @ self._whitening).sum(3)
         )
 
-    def judge(self, features: Array, classes: Array, voters: Array) -> tuple[Array, float]:
+    def judge(
+        self, features: Array, classes: Array, voters: Array, tracks: list[int]
+    ) -> tuple[Array, float]:
         """Which spots are like the classes given them, and the gain so far by a CUSUM test."""
         distances = self.distances(features)
         voters = voters & (distances.min(axis=(0, 1)) <= self._limit)  # strangers have no say
@@ -54,4 +58,7 @@ class Novelty:
         votes = (fits - fits[0]).clip(-MAX_VOTE, MAX_VOTE).sum(axis=1)
         self._votes = (MEMORY * self._votes.clip(0, 3 * ALARM) + votes).clip(0)
         gain = GAINS[self._votes.argmax()] if self._votes.max() > ALARM else 1
-        return distances[0, classes, np.arange(len(classes))] <= self._limit, gain
+        own = distances[0, classes, np.arange(len(classes))].clip(max=3 * self._limit)
+        own = (own + 3 * np.array([*map(self._so_far.get, tracks, own)])) / 4
+        self._so_far = dict(zip(tracks, own, strict=True))
+        return own <= self._limit, gain

@@ -44,7 +44,7 @@ class Pairs:
         """The latest that was measured, which serves while the bands share nothing to match."""
         self.setup: dict[str, str] = {}
         """The settings behind the latest pair that a classifier depends on."""
-        self._cycles = Cycles()
+        self._cycles, self._lit = Cycles(), list[Frame]()
 
     def add(self, frame: Frame) -> Iterator[Frame | Gap]:
         """Once a trigger's frames are all here, yield their pair, under the last one's `seq`."""
@@ -64,12 +64,16 @@ class Pairs:
     def close(self) -> Iterator[Gap]:
         return self._cycles.close()
 
+    def clipped(self) -> Array:
+        """Where either of the latest lit frames is saturated, by whatever light."""
+        return np.logical_or(*(f.data >= SATURATED / 255 * _full_scale(f) for f in self._lit))
+
     def _pair(self, frames: Sequence[Frame]) -> Iterator[Frame | Gap]:
         if len(shapes := {frame.data.shape for frame in frames}) > 1:
             raise InputError(
                 f"the dual-band images differ in size, {shapes}; crop the cameras alike"
             )
-        lit = [frames[lit_by(nm, [each.optics for each in frames])] for nm in BANDS_NM]
+        self._lit = lit = [frames[lit_by(nm, [each.optics for each in frames])] for nm in BANDS_NM]
         dtype = np.uint8 if max(map(_full_scale, lit)) <= 255 else np.uint16
         planes = np.empty((2, *lit[0].data.shape), dtype)
         gains = 1, 1 / self.settings.band_ratio

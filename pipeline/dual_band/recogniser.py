@@ -122,7 +122,7 @@ class Recogniser:
         if decided and within and within.known:
             classes = decided.probabilities.argmax(axis=1)
             voters = in_view & (classes != self._labels.index(CLUTTER))
-            usual, gain = self._novelty[within.range_m].judge(features, classes, voters)
+            usual, gain = self._novelty[within.range_m].judge(features, classes, voters, tracks)
             fit = in_view & usual & (gain == 1)
             if gain != 1:
                 doubt = (

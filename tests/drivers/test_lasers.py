@@ -131,7 +131,9 @@ def test_one_lost_frame_never_mispairs_the_rest(fault, cameras):
 @with_and_without_ambient
 def test_any_trouble_disarms(name, device, trouble, ambient):
     link = armed()
-    with closing(rig(name, device.path, timeout_s=0.25, ambient=ambient).messages(link)) as messages:
+    with closing(
+        rig(name, device.path, timeout_s=0.25, ambient=ambient).messages(link)
+    ) as messages:
         take(2 + ambient, messages)
         match trouble:
             case "cable":

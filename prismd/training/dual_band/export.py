@@ -22,8 +22,8 @@ from prismd.training.dual_band.tracks import Proposals
 NO_PAIR = "it holds no whole pair; were the lasers armed?"
 RATIO_PAIRS, TILE, LEAST_RETURN = 100, 8, 0.25
 """The last is in pedestals: 4 counts of 255."""
-Ranged = tuple[Frame, float | None, dict[str, str]]
-"""A pair, its range and its setup."""
+Ranged = tuple[Frame, float | None, Pairs]
+"""A pair, its range, and what made it."""
 
 
 class _Settings(Pairing, Ranging):
@@ -41,7 +41,7 @@ def export_pairs(
     if clash := [each for each in out.glob(f"images/*/{block}_*") if each.parent.name != split]:
         raise InputError(f"{clash[0].parent} already holds this recording, and a block stays whole")
     proposals = Proposals(out, block)
-    for number, (pair, measured, setup) in enumerate(pairs):
+    for number, (pair, measured, maker) in enumerate(pairs):
         proposals.follow(pair, known := measured or range_m)
         if number % every:
             continue
@@ -50,7 +50,7 @@ def export_pairs(
         elif (image := pair_file(out, split, block, known, pair.seq)).exists():
             counts["already there"] += 1
         else:
-            write_pair(image, pair.data, Notes(setup, proposals.propose(pair.data)))
+            write_pair(image, pair.data, Notes(maker.setup, proposals.propose(pair.data)))
             counts["written"] += 1
     if not counts:
         raise InputError(f"{path}: {NO_PAIR}")
@@ -62,15 +62,16 @@ def export_pairs(
 def band_ratios(path: Path, source: str | None, region: Region | None) -> Array:
     """905 nm over 808 nm in each tile of the region that is lit and not clipped."""
     tiles = []
-    for pair, _, setup in islice(_open(path, source, band_ratio=1)[1], RATIO_PAIRS):
+    for pair, _, maker in islice(_open(path, source, band_ratio=1)[1], RATIO_PAIRS):
         (columns, rows), sensor = pair.size_px, pair.sensor
         x0, y0, x1, y1 = region or (columns // 4, rows // 4, 3 * columns // 4, 3 * rows // 4)
         if not (0 <= x0 <= x1 - TILE <= columns - TILE and 0 <= y0 <= y1 - TILE <= rows - TILE):
             raise InputError(f"--region needs {TILE} pixels a side, within {columns} × {rows}")
-        if setup["ambient"] == "false":
+        if maker.setup["ambient"] == "false":
             raise InputError(f"{path}: daylight would count too; record with ambient = true")
         part = pair.data[:, y0:y1, x0:x1]
-        returns = np.where(part < sensor.saturation, part / sensor.black_level - 1, np.nan)
+        clipped = maker.clipped()[y0:y1, x0:x1] | (part >= sensor.saturation)
+        returns = np.where(~clipped, part / sensor.black_level - 1, np.nan)
         windows = sliding_window_view(returns, (TILE, TILE), (1, 2))[:, ::TILE, ::TILE]
         tiles.append(windows.mean(axis=(3, 4)).reshape(2, -1))
     if not tiles:
@@ -117,7 +118,7 @@ def _pairs(
         elif role is Role.INPUT and isinstance(message, Frame):
             for pair in pairs.add(message):
                 if isinstance(pair, Frame):
-                    yield pair, settings.range_of(pair, latest)[0], pairs.setup
+                    yield pair, settings.range_of(pair, latest)[0], pairs
 
 
 def _settings(stage: dict[str, Any]) -> _Settings:

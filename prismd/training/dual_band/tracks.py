@@ -50,7 +50,7 @@ def _picture(planes: Array, box: Box) -> Array:
     """The spot enlarged, beside the whole scene with a ring around it."""
     image, (x, y) = planes[[1, 1, 0]].transpose(1, 2, 0), np.reshape(box, (2, 2)).mean(axis=0)
     spot = cv2.getRectSubPix(image.astype(np.float32), (48, 48), (x, y))
-    spot = cv2.resize(false_colour(spot, (0, spot.max())), (PICTURE_PX,) * 2)
+    spot = cv2.resize(false_colour(spot, (0, np.iinfo(planes.dtype).max)), (PICTURE_PX,) * 2)
     zoom = PICTURE_PX / len(image)
     scene = cv2.resize(false_colour(image), None, None, zoom, zoom, cv2.INTER_AREA)
     return np.hstack(
