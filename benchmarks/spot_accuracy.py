@@ -1,6 +1,6 @@
 """Dual-band registration on simulated pairs, and the spot finder on real images.
 
-python -m benchmarks.spot_accuracy [SIRST_FOLDER [IMAGE_WITHOUT_TARGETS]...]
+python -m benchmarks.spot_accuracy [SIRST_FOLDER [OTHER_IMAGE]...]
 """
 
 import sys
@@ -58,4 +58,4 @@ if __name__ == "__main__":
     for path in map(Path, sys.argv[2:]):
         data = read_image(path)[0]
         spots = find_spots(data.mean(axis=0) * (255 / np.iinfo(data.dtype).max))
-        print(f"{path.name}, {data.shape[2]}×{data.shape[1]}: {len(spots.boxes)} false spots")
+        print(f"{path.name}, {data.shape[2]}×{data.shape[1]}: {len(spots.boxes)} spots")

@@ -20,7 +20,7 @@ MAX_VOTE, ALARM = 3.0, 3.0
 def appearance(features: Array) -> Array:
     """(spots, 4), from features (spots, presets, 14)."""
     area, intensity, radius = (features[:, 0, [index, index + 4]] for index in range(3))
-    return np.log10(np.hstack([area * (intensity + 1), radius]), dtype=float)
+    return np.asarray(np.log10(np.hstack([area * (intensity + 1), radius])), float)
 
 
 class KnownSpots(Record, frozen=True, kw_only=True):
