@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
-from typing import Literal
+from itertools import chain
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -11,7 +12,7 @@ from pydantic import Field
 
 from prismd.errors import InputError
 from prismd.formats.images import read_raw
-from prismd.messages import Array, Frame, Gap, Message, Optics, PlannedSensor, Sensor
+from prismd.messages import Array, Frame, Gap, Idle, Message, Optics, PlannedSensor, Sensor
 from prismd.pipeline.compute.buffers import recycled
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.full_scale import FullScale
@@ -79,6 +80,8 @@ class StokesStage:
         self._matrix = read_matrix(settings.matrix) if settings.matrix else None
         self._correction = load_correction(settings.calibration) if settings.calibration else None
         self._known: dict[object, Polarimeter] = {}
+        self._held: Gap | None = None
+        self._released_ns = -(10**9)
 
     def expect(self, sensor: Sensor) -> Sensor | None:
         if sensor.layout == "line":
@@ -94,6 +97,8 @@ class StokesStage:
         return self._sensor(sensor, own, bands if len(groups) == 1 else {})
 
     def process(self, message: Message) -> Iterator[Message]:
+        if isinstance(message, Idle) or abs(message.time_ns - self._released_ns) > 2 * 10**9:
+            yield from self._release()
         if not isinstance(message, Frame) or message.sensor.layout == "planes":
             yield message
             return
@@ -103,7 +108,22 @@ class StokesStage:
             yield from [result] if isinstance(result, Gap) else self._convert_cycle(result)
 
     def finish(self) -> Iterator[Message]:
-        return self._cycles.close()
+        return chain(self._cycles.close(), self._release())
+
+    def _summed(self, gap: Gap) -> Iterator[Gap]:
+        """Nearly every frame has a dark pixel, so their gaps go out once a second."""
+        if held := self._held:
+            assert held.box and gap.box
+            box: Any = *map(min, held.box[:2], gap.box[:2]), *map(max, held.box[2:], gap.box[2:])
+            count, pixels = gap.first + 1 - held.first, (held.pixels or 0) + (gap.pixels or 0)
+            gap = replace(gap, first=held.first, count=count, pixels=pixels, box=box)
+        self._held = gap
+        return self._release() if abs(gap.time_ns - self._released_ns) >= 10**9 else iter(())
+
+    def _release(self) -> Iterator[Gap]:
+        if held := self._held:
+            self._held, self._released_ns = None, held.time_ns
+            yield held
 
     def _convert_cycle(self, frames: Sequence[Frame]) -> Iterator[Message]:
         mosaic = frames[0].sensor.layout == "mosaic"
@@ -114,7 +134,8 @@ class StokesStage:
             taken = {nm: [frames[i] for i in bands[nm]] for nm in bands if group is groups[-1]}
             planes = self._convert([frames[step] for step in group], taken)
             yield planes
-            yield from _masked(planes)
+            for gap in _masked(planes):
+                yield from self._summed(gap)
 
     def _convert(self, given: Sequence[Frame], bands: dict[float, list[Frame]]) -> Frame:
         frames, like = self._merged(given)

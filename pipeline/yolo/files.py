@@ -53,7 +53,7 @@ class FileSearch:
         """
         planes, files = np.moveaxis(cube.data[:], 2, 0), self._detector.model.card.files
         sensor, wanted = cube.sensor, set(self._detector.planes)
-        if sensor.units != "unknown" or sensor.planes not in ((), COLOURS):
+        if sensor.units != "unknown" or sensor.mosaic_deg or sensor.planes not in ((), COLOURS):
             return cube
         sensor = replace(sensor, black_level=files.black_level)
         one_plane = len(wanted) == 1 and (wanted <= {*ANALYSERS} or planes.dtype.kind == "f")

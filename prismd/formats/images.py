@@ -11,6 +11,7 @@ from typing import Any
 import cv2
 import numpy as np
 import tifffile
+from msgspec import convert
 from msgspec.structs import replace
 
 from prismd.errors import InputError
@@ -98,11 +99,20 @@ def open_image(path: Path, camera: Sensor | None = None) -> Cube:
         sensor = replace(cube.sensor, planes=names)
         return dataclasses.replace(cube, sensor=sensor, time_ns=path.stat().st_mtime_ns)
     planes, sensor = read_image(path)
-    if camera and camera.layout != "line" and is_grey(planes):
+    if stated := stated_sensor(path):
+        sensor = stated
+    elif camera and camera.layout != "line" and is_grey(planes):
         planes, sensor = planes[:1], camera
     elif len(planes) == 1:
         sensor = Sensor(layout="image")
     return Cube(path.stem, np.moveaxis(planes, 0, 2), sensor, time_ns=path.stat().st_mtime_ns)
+
+
+def stated_sensor(path: Path) -> Sensor | None:
+    """What `export` wrote into a TIFF's description."""
+    with suppress(Exception), tifffile.TiffFile(path) as tiff:
+        return convert((tiff.shaped_metadata or ())[0]["sensor"], Sensor)
+    return None
 
 
 def _geotiff_page(path: Path) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from prismd.errors import InputError, explain
+from prismd.extras import needing
 from prismd.survey.files import File
 from prismd.survey.findings import Findings, examine_file
 from prismd.survey.job import Job
@@ -24,10 +25,8 @@ def examine_files(
     if not scheduler:
         yield from ((file, _attempt(*task)) for file, task in tasks.items())
         return
-    try:
+    with needing("cluster", "--scheduler"):
         from distributed import Client, as_completed
-    except ImportError:
-        raise InputError("--scheduler needs Dask: pip install 'prismd[cluster]'") from None
     try:
         client: Any = Client(scheduler, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:

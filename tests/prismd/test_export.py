@@ -14,6 +14,7 @@ from spectral.io import envi
 import prismd
 from prismd.formats.container import Attachment, Writer
 from prismd.formats.export import export
+from prismd.formats.images import open_image
 from prismd.formats.recording import HEADER_NAME, Header, Recording, Role, SourceHeader, entry
 from prismd.messages import Frame, Gap, Optics, Pose, Sensor
 from tests.daemon.rig.harness import command
@@ -96,6 +97,9 @@ def test_a_mosaic_keeps_its_angles(tmp_path):
     (again,) = prismd.open_cube(tmp_path / "envi/cam/00000000.hdr").frames()
     (planes,) = prismd.Pipeline([{"kind": "stokes", "planes": ["aolp"]}]).push(again)
     assert np.allclose(np.degrees(planes.data), 30, atol=0.1)
+    command("stokes", tiff := tmp_path / "tiff/cam/00000000.tif", "--out", tmp_path / "stokes")
+    assert np.allclose(np.degrees(tifffile.imread(tmp_path / "stokes/aolp.tif")), 30, atol=0.1)
+    assert open_image(tiff).sensor == MOSAIC
 
 
 def foxglove(folder, *contents):

@@ -57,7 +57,7 @@ def command(
     Example: prismd stokes mosaic.png --out results
     """
     from prismd.formats import polarisation
-    from prismd.formats.images import MAX_RAW_VALUES, read_pages, read_raw
+    from prismd.formats.images import MAX_RAW_VALUES, read_pages, read_raw, stated_sensor
     from prismd.pipeline.polarimetry.analysers import read_matrix
     from prismd.pipeline.polarimetry.stokes import stokes
 
@@ -99,7 +99,11 @@ def command(
         raise InputError("two mosaics have the same name, and would share a folder")
     for path in inputs:
         images, own, unknown = read_pages(path, size), degrees, not (layout or bayer or calibration)
-        if len(images) > 1:
+        stated = stated_sensor(path)
+        options["bayer"] = bayer.upper() if bayer else stated and stated.bayer
+        if stated and stated.mosaic_deg and not degrees:
+            own = [*stated.mosaic_deg[0], *stated.mosaic_deg[1]]
+        elif len(images) > 1:
             if not degrees:
                 raise InputError(f"{path}: give the --angles of its {len(images)} pages")
         elif layout == "quadrants" or (unknown and polarisation.has_quadrants(images[0])):

@@ -108,7 +108,7 @@ def test_odd_arrays_are_scored_or_refused(array, method, size_px):
 def test_a_scene_in_which_a_material_cannot_show_is_a_gap(method, sample):
     stage = StokesStage(StokesSettings(planes=("p1", "p2", "dolp")))
     frames = reference.cycle(Grassland(sample=sample, size=128).build(), BANDS_NM)
-    (planes,) = (each for frame in frames for each in stage.process(frame))
+    planes, *_ = (each for frame in frames for each in stage.process(frame))
     detections, gaps, _ = examined(planes, method=method)
     assert not detections
     assert any(gap.reason == "failed" and "paint" in gap.detail for gap in gaps)

@@ -142,3 +142,16 @@ def test_mosaics_under_different_lasers_stay_apart():
     ]
     _, lit, (ambient,) = results(cycle(states, lambda _: 100, "mosaic"))
     assert [each.optics.step for each in (lit, ambient)] == [0, 1]
+
+
+def test_the_masked_pixels_of_a_fast_camera_are_summed_once_a_second():
+    stage, sensor = StokesSettings().build(), Sensor(layout="mosaic", saturation=4095)
+    data = np.full((16, 16), 1000, np.uint16)
+    data[8, 8] = 4095
+    frames = [
+        Frame(source="a", time_ns=n * 10**7, seq=n, data=data, sensor=sensor) for n in range(250)
+    ]
+    out = [*(each for frame in frames for each in stage.process(frame)), *stage.finish()]
+    gaps = [each for each in out if isinstance(each, Gap)]
+    assert [(gap.first, gap.count) for gap in gaps] == [(0, 1), (1, 100), (101, 100), (201, 49)]
+    assert sum(gap.pixels for gap in gaps) == 250 * gaps[0].pixels
