@@ -117,7 +117,7 @@ def test_pictures_update_and_a_detection_opens(browser, tmp_path, rig, titles):
     with watching(browser, port, "run", config):
         if rig == "dual-band":
             until(browser, "$('#rig').textContent.includes('disarmed')")
-            until(browser, "$('.chips')?.textContent.includes('No frames')")
+            until(browser, "/^(?!starting).*No frames/.test($('.chips')?.textContent)")
             prismd("ctl", "arm", "--for", 120)
             until(browser, "$('#rig').textContent.includes('ARMED')")
         until(

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from numpy.testing import assert_allclose
 
 from prismd.errors import InputError
-from prismd.messages import Frame, Optics, Sensor
+from prismd.messages import Frame, Gap, Optics, Sensor
 from prismd.pipeline.polarimetry.stage import StokesSettings
 from tests.drivers.rigs import cell, driver, first
 
