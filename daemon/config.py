@@ -41,6 +41,8 @@ class RecordSettings(Settings):
     """Where recordings go. With a folder here, recording starts with the daemon."""
     at_start: bool = True
     """False leaves it to `prismd ctl record start`."""
+    after: tuple[str, ...] = ()
+    """Also record the frames that leave these stages, such as `stokes`, for `prismd export`."""
     compress: bool = True
     """Compress frames without loss, whenever the processor has time for it."""
     part_mb: float = Field(2_000, ge=0.01, le=1e6)
@@ -67,6 +69,8 @@ class Remote(Settings):
     """Where stations subscribe."""
     control: str | None = None
     """Where `prismd ctl` connects, such as `tcp://*:7461`."""
+    frames: str | None = None
+    """Where stations ask for frames, such as `tcp://*:7462`."""
 
 
 class Rig(Settings):

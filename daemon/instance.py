@@ -18,7 +18,7 @@ from prismd import bus
 from prismd.errors import InputError
 
 DEFAULT_NAME = "default"
-CONTROL, COMMANDS = "control", "orders"
+CONTROL, COMMANDS, FRAMES = "control", "orders", "frames"
 SYSTEM_ROOT = Path("/run/prismd")
 HANDOVER_S = 0.5
 """A daemon that has just given up its port gives up its folders within this time."""

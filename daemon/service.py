@@ -16,6 +16,7 @@ from prismd.daemon.config import Rig
 from prismd.daemon.control import recordings
 from prismd.daemon.control.controls import Controls
 from prismd.daemon.control.server import ControlServer
+from prismd.daemon.frame_server import FrameServer
 from prismd.daemon.hosting.supervisor import Supervisor
 from prismd.daemon.replay.playback import Playback
 from prismd.daemon.state import DaemonState
@@ -114,9 +115,11 @@ class Daemon:
         if not self._playback:  # their processes load while the stages are built
             for index, (name, source) in enumerate(rig.sources.items()):
                 socket = state.place.folder / f"frames-{index}"
-                bookmark = state.bookmarks.examined.get(name, Bookmark())
+                bookmark, driver = state.bookmarks.examined.get(name, Bookmark()), source.driver
+                if hasattr(driver, "fitted_to"):
+                    driver = driver.fitted_to(source.stages)
                 each = Supervisor(
-                    name, source.driver, state.router, state.arming, socket, self._live, bookmark
+                    name, driver, state.router, state.arming, socket, self._live, bookmark
                 )
                 state.supervisors[name] = stack.enter_context(closing(each))
         else:
@@ -163,6 +166,10 @@ class Daemon:
     def _serve(self, controls: Controls, stack: ExitStack) -> None:
         state = self.state
         state.addresses |= {"name": state.place.name, "log": str(state.place.log)}
+        state.addresses["frames"] = f"ipc://{state.place.folder / instance.FRAMES}"
+        stack.enter_context(
+            closing(FrameServer(state.place.folder, state.rig.remote, state.pipelines))
+        )
         stack.enter_context(closing(ControlServer(state.place.folder, state.rig.remote, controls)))
         if state.rig.metrics.enabled:
             from prismd.daemon.metrics import serving

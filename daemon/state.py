@@ -4,8 +4,11 @@ import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from threading import Event
 from typing import Any
+
+from msgspec.structs import replace
 
 from prismd.daemon import instance
 from prismd.daemon.arming import Arming
@@ -17,7 +20,9 @@ from prismd.daemon.stream.bookmarks import SavedBookmarks
 from prismd.daemon.stream.detection_log import DetectionLog
 from prismd.daemon.stream.dispatcher import OutputDispatcher, Sink
 from prismd.daemon.stream.router import InputRouter
-from prismd.daemon.stream.source_pipeline import SourcePipeline
+from prismd.daemon.stream.source_pipeline import SourcePipeline, Tap
+from prismd.formats.recording import Role
+from prismd.messages import Frame
 
 
 class DaemonState:
@@ -39,6 +44,18 @@ class DaemonState:
         self.log: DetectionLog | None = None
         self.bookmarks: SavedBookmarks | None = None
         self.addresses: dict[str, Any] = {}
+        self.tap(rig.record.after, partial(self.recorder.add, Role.OUTPUT))
+
+    def tap(self, stages: Sequence[str], keep: Tap) -> None:
+        """`keep` gets the frames that leave each of these stages, as from `SOURCE.STAGE`."""
+
+        def renamed(stage: str, frame: Frame) -> None:
+            keep(replace(frame, source=f"{frame.source}.{stage}"))
+
+        for stage in dict.fromkeys(map(str.lower, stages)):
+            having = [each for each in self.pipelines.values() if stage in each.taps]
+            for pipeline in having or self.pipelines.values():  # which then say what they have
+                pipeline.taps_after(stage).append(partial(renamed, stage))
 
     def status(self) -> dict[str, Any]:
         """Plain JSON values, for any thread at any time."""

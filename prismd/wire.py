@@ -57,6 +57,15 @@ class Page(msgspec.Struct, kw_only=True, tag="page"):
     """How many bytes that belong before its messages are no longer in the log."""
 
 
+class FrameRequest(msgspec.Struct, forbid_unknown_fields=True):
+    """Asks for the next frame: raw, or as it leaves the stage of this kind or index."""
+
+    source: str
+    after: str | int | None = None
+    pool: int | None = None
+    """The descriptor of a local subscriber's frame pool, which spares the socket the array."""
+
+
 class _Outline(msgspec.Struct):
     version: int
     sensor: msgspec.Raw = msgspec.Raw()

@@ -18,6 +18,7 @@ from prismd import wire
 from prismd.daemon.config import RecordSettings
 from prismd.daemon.recording.compressor import FrameCompressor
 from prismd.errors import InputError, explain
+from prismd.formats.addresses import without_password
 from prismd.formats.container import Attachment, Writer
 from prismd.formats.recording import HEADER_NAME, VERSION, Header, Role, SourceHeader, entry, span
 from prismd.messages import Frame, Gap, Message, State
@@ -137,8 +138,10 @@ class RecordingSession:
                 return
             if role is Role.CHANGE and isinstance(message, State) and message.name == "restart":
                 self.unbegun.discard(message.source)
+        # A stage's frames can be made again from the raw ones, so they give way first.
+        share = (0.5 if role is Role.OUTPUT else 1) if isinstance(message, Frame) else 1.25
         with self._changed:
-            if self._queued > QUEUE_BYTES * (1 if isinstance(message, Frame) else 1.25):
+            if self._queued > QUEUE_BYTES * share:
                 # The numbers that are skipped show the reader what is missing.
                 self.frames_lost += isinstance(message, Frame)
                 if not self._losing:
@@ -251,7 +254,7 @@ class RecordingSession:
         )
         if self._in_parts:
             self.path = self.folder / f"{self._name}-{self._part:04d}.mcap"
-        attachments = {HEADER_NAME: wire.json(header), **files}
+        attachments = {HEADER_NAME: without_password(wire.json(header).decode()).encode(), **files}
         self._writer = Writer(
             self.path, [*map(Attachment._make, attachments.items())], time.time_ns()
         )

@@ -12,13 +12,14 @@ from prismd import wire
 from prismd.daemon.config import Rig
 from prismd.daemon.replay.playback import Playback, RecordedSource
 from prismd.errors import InputError
+from prismd.formats.addresses import camera_address
 from prismd.formats.capture import focal_length_px
 from prismd.formats.cube import open_cube
 from prismd.formats.grid import Grid
 from prismd.formats.recording import Recording
 from prismd.formats.results import ResultFolder
 from prismd.formats.run_folder import OF_A_SOURCE, RunFolder
-from prismd.messages import Detection, Gap, Message, Scores
+from prismd.messages import Detection, Frame, Gap, Message, Scores
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import installed
 
@@ -37,7 +38,7 @@ class ReplayPlan:
 
 def of_cube(path: Path, source: str, stages: list[Table], speed: float | None) -> ReplayPlan:
     cube = open_cube(path)
-    name = source or re.sub(r"[^\w.-]", "_", cube.name).lstrip(".-")[:64] or "cube"
+    name = source or _name(cube.name)
     if (grid := cube.grid) and not any(stage["kind"] == "georeference" for stage in stages):
         stages.append({"kind": "map-grid", "crs": grid.crs, "transform": grid.transform})
     for stage in stages:
@@ -46,6 +47,22 @@ def of_cube(path: Path, source: str, stages: list[Table], speed: float | None) -
             stage["fov_deg"] = math.degrees(2 * math.atan(cube.data.shape[1] / 2 / px))
     driver = {"kind": "envi-replay", "path": path, "speed": speed or "max"}
     return ReplayPlan({name: {"driver": driver, "stages": stages}}, cube.data.shape[0], grid=grid)
+
+
+def of_frames(
+    given: str, source: str, stages: list[Table], speed: float | None, camera: Table | None
+) -> ReplayPlan:
+    """Of images, a video or an ordinary camera."""
+    if any(stage["kind"] == "spectral" for stage in stages):
+        raise InputError("images and video need a YOLO --model, or a --config with their stages")
+    driver: Table = {"kind": "files", "path": given, "speed": speed or "max", "camera": camera}
+    if address := camera_address(given):
+        driver, source = {"kind": "video-camera", "address": address}, source or "camera"
+    return ReplayPlan({source or _name(Path(given).stem): {"driver": driver, "stages": stages}})
+
+
+def _name(stem: str) -> str:
+    return re.sub(r"[^\w.-]", "_", stem).lstrip(".-")[:64] or "input"
 
 
 def of_recording(
@@ -93,13 +110,16 @@ class ResultFolders:
         self._out, self._stack = folder, ExitStack()
         self._logs: dict[type, BinaryIO] = {}
         self._folders: dict[str, ResultFolder] = {}
+        self._imaging: set[str] = set()
         folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, message: Message) -> None:
         if not self._folders and isinstance(message, Detection | Gap | Scores):
             self._begin()
+        if isinstance(message, Frame) and message.sensor.layout != "line":
+            self._imaging.add(message.source)
         if results := self._folders.get(message.source):
-            results.write(message)
+            results.write(message, message.source in self._imaging)
         if log := self._logs.get(type(message)):
             log.write(wire.to_json(message) + b"\n")
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 
@@ -12,14 +13,39 @@ from prismd.daemon.recording.bundle import Bundle, readable
 from prismd.daemon.stream.dispatcher import OutputDispatcher
 from prismd.daemon.stream.input_queue import Dropped, InputQueue, Item, Task
 from prismd.daemon.stream.stats import SourceStats
+from prismd.errors import InputError
 from prismd.formats.recording import Role
 from prismd.messages import Frame, Message, State
 from prismd.pipeline.changes import Change, Changeable, NavigationHistory
 from prismd.pipeline.stage import Chain, Stage, StageSettings, check_fit
+from prismd.settings import suggest
 
 log = logging.getLogger(__name__)
 
 STALL_S = 10.0
+
+Tap = Callable[[Frame], None]
+
+
+@dataclass
+class _Tapped:
+    """A stage whose frames are shown to its taps on their way out."""
+
+    stage: Stage
+    taps: list[Tap]
+
+    def process(self, message: Message) -> Iterable[Message]:
+        return (_shown(each, self.taps) for each in self.stage.process(message))
+
+    def finish(self) -> Iterable[Message]:
+        return (_shown(each, self.taps) for each in self.stage.finish())
+
+
+def _shown(message: Message, taps: list[Tap]) -> Message:
+    if taps and isinstance(message, Frame):
+        for tap in taps.copy():
+            tap(message)
+    return message
 
 
 class SourcePipeline:
@@ -31,6 +57,15 @@ class SourcePipeline:
         self._source, self._dispatcher, self._recorder = source, dispatcher, dispatcher.recorder
         self._busy_since: float | None = None
         self._navigation = NavigationHistory()
+        self.taps: dict[str, list[Tap]] = {"raw": []}
+        """By each stage's index and kind, what is called with the frames that leave it."""
+        for index, stage in enumerate(source.stages):
+            self.taps[stage.kind] = self.taps[str(index)] = []
+
+    def taps_after(self, stage: str) -> list[Tap]:
+        if stage not in self.taps:
+            raise InputError(f"{self.name} has no stage {stage!r}; {suggest(stage, [*self.taps])}")
+        return self.taps[stage]
 
     @property
     def busy_s(self) -> float:
@@ -106,7 +141,8 @@ class SourcePipeline:
 
     def _adopt(self, settings: Sequence[StageSettings], stages: Sequence[Stage]) -> None:
         self._stages = [*map(Changeable, settings, stages, repeat(self._navigation))]
-        self._chain = self._navigation.prime(Chain(self._stages))
+        tapped = [_Tapped(each, self.taps[str(n)]) for n, each in enumerate(self._stages)]
+        self._chain = self._navigation.prime(Chain(tapped))
 
     def _record(self, name: str, **values: object) -> State:
         return State(source=self.name, time_ns=time.time_ns(), name=name, values=values)
@@ -119,7 +155,7 @@ class SourcePipeline:
             self._deliver(self._chain.process(item.gap), item.gap)
         else:
             self._navigation.note(item)
-            self._deliver(self._chain.process(item), item)
+            self._deliver(self._chain.process(_shown(item, self.taps["raw"])), item)
             if isinstance(item, Frame):
                 self.stats.frame_done(arrived)
 

@@ -1,13 +1,17 @@
-"""Recordings of a tunable filter's frames: a sweep of the ground, or a material's sample."""
+"""A tunable filter's frames: a sweep of the ground, or a material's sample."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from prismd.errors import InputError
-from prismd.formats.recording import read_messages
+from prismd.formats.recording import is_recording, read_messages
+from prismd.formats.sequence import read_bands
+from prismd.formats.validity import valid_values
 from prismd.messages import Array, Frame, Gap, Region
 from prismd.pipeline.calibration.stage import CalibrateStage
 from prismd.pipeline.cycles import Cycles
@@ -23,15 +27,19 @@ def registered_sweep(
     path: Path, stage: CalibrateStage | None, max_values: int
 ) -> tuple[list[float], Array]:
     """The first whole cycle's wavelengths, and evenly spaced rows of its images."""
-    cycles = Cycles()
-    results = (each for frame in reflectance_frames(path, stage) for each in cycles.add(frame))
-    frames = next((each for each in results if not isinstance(each, Gap)), None)
-    if not frames:
+    frames: Iterable[Frame] = reflectance_frames([path], stage)
+    if is_recording(path):
+        results = itertools.chain.from_iterable(map(Cycles().add, frames))
+        frames = next((each for each in results if not isinstance(each, Gap)), ())
+    by_band: dict[float, Array] = {}
+    for frame in frames:
+        by_band.setdefault(frame.optics.wavelength_nm or 0, frame.data)
+    if not (wavelength_nm := sorted(by_band)):
         raise InputError(f"{path}: no sweep in it is complete; record for longer")
-    by_band = {frame.optics.wavelength_nm or 0: frame.data for frame in reversed(frames)}
-    wavelength_nm = sorted(by_band)
-    step = 1 + len(by_band) * frames[0].data.size // max_values
     reference, images = by_band[wavelength_nm[len(by_band) // 2]], []
+    if any(image.shape != reference.shape for image in by_band.values()):
+        raise InputError(f"{path}: its images differ in size")
+    step = 1 + len(by_band) * reference.size // max_values
     for image in map(by_band.__getitem__, wavelength_nm):
         shift = register(reference, image)
         images.append((shifted(image, shift.dx, shift.dy) if shift.found else image)[::step].copy())
@@ -67,13 +75,20 @@ def _measured(angles_deg: Array, values: Array) -> tuple[float, float, float, fl
     return s0 / 2, s1 / s0, s2 / s0, min(np.hypot(s1, s2) / s0, 1)
 
 
-def reflectance_frames(path: Path, stage: CalibrateStage | None) -> Iterator[Frame]:
-    for raw in read_messages(path):
+def reflectance_frames(paths: Sequence[Path], stage: CalibrateStage | None) -> Iterator[Frame]:
+    """From a recording, or from images and cubes."""
+    for raw in read_messages(*paths) if is_recording(path := paths[0]) else read_bands(paths):
         for frame in stage.process(raw) if stage else [raw]:
             if not isinstance(frame, Frame):
                 continue
             if frame.sensor.layout != "image" or frame.optics.wavelength_nm is None:
-                raise InputError(f"{path}: this must be a recording of a plan with wavelengths")
-            if frame.sensor.units != "reflectance":
+                raise InputError(
+                    f"{path}: this must be a recording of a plan with wavelengths, cubes, or grey "
+                    "images with names like 550nm_45deg.tif"
+                )
+            sensor, data = frame.sensor, frame.data
+            unstated = sensor.units == "unknown" and data.dtype.kind == "f"
+            if sensor.units != "reflectance" and not (unstated and np.nanmedian(data) < 2):
                 raise InputError(f"{path}: its frames are not reflectance; give --white")
-            yield frame
+            values = np.where(valid_values(data, sensor), data / np.float32(sensor.scale), np.nan)
+            yield replace(frame, data=values)

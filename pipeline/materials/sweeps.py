@@ -24,8 +24,8 @@ MAX_VALUES = 1 << 25
 
 
 def read_sweep(path: Path, stage: "CalibrateStage | None") -> Sweep:
-    """A recording's first whole cycle, or an ENVI cube. A plain cube needs no kernels."""
-    if is_recording(path):
+    """A recording's first whole cycle, a folder of images, or a cube, which needs no kernels."""
+    if is_recording(path) or path.is_dir():
         from prismd.pipeline.materials.captures import registered_sweep
 
         wavelength_nm, images = registered_sweep(path, stage, MAX_VALUES)

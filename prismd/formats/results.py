@@ -1,11 +1,13 @@
 """The folder of results: `detections.jsonl`, `gaps.jsonl`, `score.tif` and others."""
 
+import json
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 import numpy as np
+import tifffile
 
 from prismd import wire
 from prismd.formats.grid import Grid
@@ -28,13 +30,18 @@ class ResultFolder:
         logs = {Detection: "detections.jsonl", Gap: "gaps.jsonl"}
         self._logs = {kind: (folder / name).open("wb", buffering=0) for kind, name in logs.items()}
         self._last: Scores | None = None
+        self._pages: tifffile.TiffWriter | None = None
         self._first = self._written = self._lines = first_line
 
-    def write(self, message: Message) -> None:
+    def write(self, message: Message, of_images: bool = False) -> None:
+        """`of_images` says that frames are numbered images, and not the lines of one map."""
         if isinstance(message, State) and message.name == "doubted":
             with (self._folder / "review.jsonl").open("ab") as review:
                 review.write(wire.to_json(message) + b"\n")
         if not isinstance(message, Detection | Gap | Scores):
+            return
+        if isinstance(message, Scores) and of_images:
+            self._add_page(message)
             return
         if isinstance(message, Scores):
             self._last = message
@@ -51,11 +58,25 @@ class ResultFolder:
     def close(self) -> None:
         for log in self._logs.values():
             log.close()
+        if self._pages:
+            self._pages.close()
         if self._located:
             _write_places(self._folder)
         with self._rows:
             if self._last is not None:
                 self._write_scores(self._last)
+
+    def _add_page(self, scores: Scores) -> None:
+        """An image's scores are a page of their own, whose description names the frame."""
+        self._pages = self._pages or tifffile.TiffWriter(self._folder / "score.tif", bigtiff=True)
+        planes, several = np.asarray(scores.data, np.float32), len(scores.labels) > 1
+        self._pages.write(
+            planes if several else planes[..., 0],
+            photometric="minisblack",
+            planarconfig="contig" if several else None,
+            description=json.dumps({"frame": scores.seq, "labels": scores.labels}),
+            metadata=None,
+        )
 
     def _write_scores(self, like: Scores) -> None:
         self._leave_unexamined(like, self._lines)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from prismd.errors import InputError
 from prismd.formats import envi
+from prismd.formats.addresses import VIDEOS, camera_address, without_password
 from prismd.formats.cube import is_tiff, stored_cube
 from prismd.formats.run_folder import written_by_prismd
 from prismd.text import printable
@@ -41,19 +42,25 @@ def list_files(
     out: Path,
     suffixes: Collection[str] = CUBES,
     aids: Collection[Path] = (),
+    whole: Collection[Path] = (),
 ) -> list[File]:
     """Each cube once, though a pattern may name both its header and its data.
 
-    `aids` are the references and the like, which a folder of inputs may hold too.
+    `aids` are the references and the like, which a folder of inputs may hold too. A folder that
+    is in `whole` is one input.
     """
     skipped = set(map(_identity, aids))
     paths: dict[Path, Path] = {}
     for given in inputs:
-        for path in _within(given, suffixes, skipped) if given.is_dir() else [given]:
+        if suffixes == CUBES and (camera_address(given) or given.suffix.lower() in VIDEOS):
+            raise InputError(without_password(f"{given}: video needs a YOLO --model or a --config"))
+        opened = given.is_dir() and given not in whole
+        for path in _within(given, suffixes, skipped) if opened else [given]:
             paths.setdefault(_identity(path), path)
     if suffixes == CUBES and len(paths) > 1:
         _refuse_bands(paths.values())
-    names = _apart([path.stem for path in paths.values()], [key.parent.name for key in paths])
+    stems = ["camera" if camera_address(path) else path.stem for path in paths.values()]
+    names = _apart(stems, [key.parent.name.rpartition("@")[2] for key in paths])
     names = _apart(names, [str(number + 1) for number in range(len(names))])
     return [
         File(name, path, out / name if len(paths) > 1 else out)
@@ -138,4 +145,4 @@ def fail(problems: dict[File, str]) -> None:
         named = (
             text if f.path.stem in text else f"{f.path}: {text}" for f, text in problems.items()
         )
-        raise InputError("\n".join(named))
+        raise InputError(without_password("\n".join(named)))

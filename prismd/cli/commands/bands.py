@@ -6,7 +6,7 @@ from prismd.cli.options import Dark, White, WhiteReflectance, argument, option
 
 def command(
     sweep: Annotated[
-        Path, argument("SWEEP", "A recording or ENVI cube of the ground, at every wavelength.")
+        Path, argument("SWEEP", "The ground at every wavelength: a recording, cube or folder.")
     ],
     targets: Annotated[
         list[Path], option("FILE", "A prior or spectrum; repeat for several.", "--target")
@@ -24,10 +24,12 @@ def command(
     Example: prismd bands sweep.mcap --target netting.csv --white white.mcap
     """
     from prismd.cli.stages import calibration
+    from prismd.formats.sequence import as_reference
     from prismd.pipeline.materials.sweeps import read_sweep, read_target
 
     priors = [read_target(path) for path in targets]
-    ground = read_sweep(sweep, calibration(white, dark, white_reflectance))
+    with as_reference(white) as white, as_reference(dark) as dark:
+        ground = read_sweep(sweep, calibration(white, dark, white_reflectance))
     chosen = [(prior.name, ground.bands_for(prior, count)) for prior in priors]
     # The polarimetric frames give their own band too.
     union = sorted({nm for _, bands in chosen for nm in bands if abs(nm - polarised_nm) >= 0.5})

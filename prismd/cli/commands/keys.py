@@ -22,7 +22,8 @@ def command(
         f"    [remote]\n"
         f"    keys = '{(folder / RIG).absolute()}'\n"
         f'    publish = "tcp://*:7460"\n'
-        f'    # control = "tcp://*:7461"\n\n'
+        f'    # control = "tcp://*:7461"\n'
+        f'    # frames = "tcp://*:7462"\n\n'
         f"Move {folder / station} to the ground station, and there run:\n\n"
         f"    prismd listen tcp://RIG:7460 --keys {station}"
     )

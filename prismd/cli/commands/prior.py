@@ -7,8 +7,9 @@ from prismd.messages import Region
 
 
 def command(
-    capture: Annotated[
-        Path, argument("CAPTURE.mcap", "A recording of a sample, with wavelengths and angles.")
+    captures: Annotated[
+        list[Path],
+        argument("CAPTURE...", "A sample's recording, or its images or cubes, or their folder."),
     ],
     out: Annotated[Path, option("FILE.csv", "The prior; its name labels detections.")],
     white: White = None,
@@ -23,12 +24,14 @@ def command(
     Example: prismd prior sample.mcap --white white.mcap --out netting.csv
     """
     from prismd.cli.stages import calibration
+    from prismd.formats.sequence import as_reference
     from prismd.pipeline.materials.captures import prior_of, reflectance_frames
     from prismd.pipeline.materials.priors import write_prior
 
     if out.suffix.lower() != ".csv":
         raise InputError(f"{out}: a prior's name ends in .csv")
-    frames = reflectance_frames(capture, calibration(white, dark, white_reflectance))
-    write_prior(out, prior := prior_of(capture.stem, frames, box))
+    with as_reference(white) as white, as_reference(dark) as dark:
+        frames = reflectance_frames(captures, calibration(white, dark, white_reflectance))
+    write_prior(out, prior := prior_of(out.stem, frames, box))
     degrees = (f"{dolp:.3f} at {nm:g} nm" for nm, *_, dolp in prior.rows if dolp >= 0)
     print(f"{len(prior.rows)} wavelengths, DoLP {', '.join(degrees)} → {out}")

@@ -2,7 +2,7 @@ import re
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,11 +21,13 @@ from prismd.cli.options import (
     spectra,
 )
 from prismd.errors import InputError
+from prismd.formats.addresses import camera_address, without_password
 
 
 def command(
     paths: Annotated[
-        list[Path], argument("INPUT...", "An ENVI cube, or a recording: its file, parts or folder.")
+        list[Path],
+        argument("INPUT...", "A recording, cube, image, folder, video, or camera's address."),
     ],
     config: RigStages = None,
     source: Source = None,
@@ -45,17 +47,20 @@ def command(
     view: Annotated[bool, typer.Option("--view", help="Serve the live view.")] = False,
     view_port: Annotated[int | None, option("PORT", "Serve the live view on this port.")] = None,
     out: Annotated[Path | None, option("DIR", "Write results here.")] = None,
+    save: Annotated[
+        list[str] | None, option("STAGE", "Also write the frames that leave this stage, or `raw`.")
+    ] = None,
 ) -> None:
-    """Stream a recording or a cube through the daemon. No device is opened.
+    """Stream a recording, a cube, images or video through the daemon. No rig is opened.
 
     With neither --publish nor --out, detections are printed.
 
     Example: prismd replay flight.mcap --speed max --out results
     """
     from prismd.cli.console import Printer, ProgressBar
-    from prismd.cli.stages import choose_source, file_stages
     from prismd.daemon.config import Rig, load_rig
     from prismd.daemon.replay import plan as replay
+    from prismd.daemon.replay.saving import saving
     from prismd.daemon.service import Daemon
     from prismd.daemon.stream.dispatcher import Sink
     from prismd.formats.recording import is_recording
@@ -64,10 +69,12 @@ def command(
 
     if wait_for and not publish:
         raise InputError("--wait-for needs --publish")
+    if save and not out:
+        raise InputError("--save needs --out")
     if speed != "max" and not (re.fullmatch(r"\d*\.?\d+", speed) and float(speed)):
         raise InputError(f"--speed is max or a factor above 0, not {speed!r}")
     factor = None if speed == "max" else float(speed)
-    rig = load_rig(config) if config else None
+    rig = load_rig(config) if config and (record or is_recording(paths[0])) else None
     changes = spectra(targets, reject) | given(
         method=method,
         model=model,
@@ -82,9 +89,7 @@ def command(
         elif len(paths) > 1 or as_live:
             raise InputError(f"{paths[0]} is no recording, as several inputs and --as-live need")
         else:
-            name, table = choose_source(config, source)
-            stages = [each.model_dump() for each in file_stages(config, table, spectral=changes)]
-            plan = replay.of_cube(paths[0], name, stages, factor)
+            plan = _of_file(paths[0], config, source, changes, factor)
         tables = {
             "sources": plan.sources,
             "publish": {"endpoint": publish, "wait_for": wait_for},
@@ -97,6 +102,8 @@ def command(
         elif not publish:
             sinks.append(Printer())
         daemon = Daemon(rig, sinks, live=False, record=record, playback=plan.playback)
+        if save and out:
+            stack.enter_context(saving(daemon.state, save, out / "frames"))
         daemon.stop_on_signals()
         try:
             daemon.run()
@@ -108,6 +115,37 @@ def command(
             raise
         if results:
             results.complete()
-    typer.echo(f"{paths[0]}: {tally}", err=True)
+    typer.echo(without_password(f"{paths[0]}: {tally}"), err=True)
     if error := daemon.state.recorder.status()["error"]:
         raise InputError(error)
+
+
+def _of_file(
+    path: Path, config: Path | None, source: str | None, changes: Any, speed: float | None
+) -> Any:
+    """A TIFF is a cube if it is a map, or if the stages or the config's driver are for lines."""
+    from msgspec import to_builtins
+
+    from prismd.cli.stages import choose_source, file_stages
+    from prismd.daemon.replay.plan import of_cube, of_frames
+    from prismd.drivers.driver import Driver
+    from prismd.formats.cube import is_tiff
+    from prismd.formats.images import geotiff_page
+    from prismd.formats.sequence import SUFFIXES
+    from prismd.pipeline.onnx_model import OnnxModel
+    from prismd.settings import validated
+
+    (name, table), yolo = choose_source(config, source), {}
+    if "model" in changes and OnnxModel(changes["model"], "cpu").kind in (None, "yolo"):
+        yolo["model"] = changes.pop("model")
+    framed = path.is_dir() or path.suffix.lower() in SUFFIXES or bool(camera_address(path))
+    driver = validated(Driver, table["driver"], config) if framed and "driver" in table else None
+    camera = driver.sensor() if driver else None
+    searched = not (yolo or config) or any(s["kind"] == "spectral" for s in table["stages"])
+    if is_tiff(path) and (searched or geotiff_page(path) or (camera and camera.layout == "line")):
+        framed = False
+    depth = given(saturation=changes.pop("saturation", None)) if framed else {}
+    stages = [each.model_dump() for each in file_stages(config, table, spectral=changes, yolo=yolo)]
+    if not framed:
+        return of_cube(path, name, stages, speed)
+    return of_frames(str(path), name, stages, speed, (to_builtins(camera) or {}) | depth or None)

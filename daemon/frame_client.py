@@ -1,0 +1,96 @@
+"""`prismd.frames`: receiving a running daemon's frames."""
+
+import logging
+import os
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+import zmq
+
+from prismd import bus, wire
+from prismd.daemon import instance
+from prismd.daemon.control.client import find
+from prismd.daemon.hosting import frame_pool
+from prismd.errors import InputError
+from prismd.keys import as_station
+from prismd.messages import Frame
+
+log = logging.getLogger(__name__)
+
+
+class ReceivedFrame(Frame, frozen=True, kw_only=True):
+    missed: int
+    """How many frames went by since the last one that this subscriber got."""
+
+
+def frames(
+    source: str,
+    after: str | int | None = None,
+    timeout_s: float | None = None,
+    *,
+    daemon: str | None = None,
+    keys: str | os.PathLike[str] | None = None,
+) -> Generator[ReceivedFrame, None, None]:
+    """Iterate over a source's frames: raw, or as they leave the stage of that kind or index.
+
+    A slow loop gets the newest. It waits for a daemon that is not running, and `timeout_s` without
+    a frame raises `TimeoutError`. `daemon` is the name of one of several local daemons, or a rig's
+    endpoint, for which `keys` is a station's folder.
+    """
+    since, warned = time.monotonic(), False
+    while True:
+        for each in _connection(wire.FrameRequest(source, after), daemon, keys):
+            if isinstance(each, Frame):
+                yield each
+                since, warned = time.monotonic(), False
+            elif timeout_s is not None and time.monotonic() - since > timeout_s:
+                raise TimeoutError(f"no frame from {source} in {timeout_s:g} s: {each}")
+            elif not warned and time.monotonic() - since > 5:
+                log.warning("%s; waiting", each)
+                warned = True
+        time.sleep(0.1)
+
+
+def _connection(
+    request: wire.FrameRequest, daemon: str | None, keys: str | os.PathLike[str] | None
+) -> Iterator[ReceivedFrame | str]:
+    """Frames until the link breaks, and in each pause what may be wrong."""
+    with ExitStack() as stack:
+        socket = stack.enter_context(stack.enter_context(zmq.Context()).socket(zmq.REQ))
+        socket.linger, socket.tcp_keepalive, socket.tcp_keepalive_cnt = 0, 1, 3
+        socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = 3
+        broken = stack.enter_context(socket.get_monitor_socket(zmq.EVENT_DISCONNECTED))
+        if daemon and "://" in daemon:
+            if not keys:
+                raise InputError("frames from a rig's endpoint need keys, from `prismd keys`")
+            as_station(socket, Path(keys))
+            bus.connect(socket, daemon)
+        else:
+            try:
+                found = {name: Path(each.address) for name, each in find(daemon, None).items()}
+            except InputError as error:
+                yield str(error)
+                return
+            if len(found) > 1 and instance.DEFAULT_NAME not in found:
+                raise InputError(f"several daemons run; set daemon to one of {', '.join(found)}")
+            folder = found.get(instance.DEFAULT_NAME) or found.popitem()[1]
+            short = stack.enter_context(instance.short_path(folder))
+            bus.connect(socket, f"ipc://{short / instance.FRAMES}")
+            request.pool = frame_pool.create()
+            stack.callback(os.close, request.pool)
+            pool = frame_pool.SharedFramePool(request.pool)
+        while True:
+            socket.send(wire.json(request))
+            while not socket.poll(100):
+                if broken.poll(0):
+                    yield "the daemon has stopped, or it needs other keys"
+                    return
+                yield "the source is silent, or the daemon is out of reach"
+            topic, body, data = socket.recv_multipart(copy=False)
+            if "error" in (header := msgspec.json.decode(body.bytes)):
+                raise InputError(header["error"])
+            frame = wire.decode([topic, body, data if len(data) else pool.get(header["place"])])
+            yield ReceivedFrame(**msgspec.structs.asdict(frame), missed=header["missed"])

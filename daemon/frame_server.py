@@ -1,0 +1,154 @@
+"""Frames for subscribers. Each asks for its next one, so nothing piles up behind a slow one."""
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from threading import Event, Lock, Thread
+
+import msgspec
+import zmq
+
+from prismd import bus, wire
+from prismd.daemon import instance
+from prismd.daemon.config import Remote
+from prismd.daemon.hosting.frame_pool import SharedFramePool
+from prismd.daemon.stream.source_pipeline import SourcePipeline, Tap
+from prismd.errors import InputError
+from prismd.messages import Frame
+
+ROOM_BYTES, ROOM_S = 32 << 20, 0.25
+"""What waits for a subscriber, before the newest frame."""
+IDLE_S = 1.0
+"""Nothing is kept for one that has not been asking for this long."""
+MAX_SUBSCRIBERS = 32
+
+
+class _Subscription:
+    def __init__(self, taps: list[Tap], wake: int) -> None:
+        self.taps, self.asked_at = taps, 0.0
+        self.envelope: list[bytes] = []
+        """Where the next frame goes, while a request is unanswered."""
+        self.pool: SharedFramePool | None = None
+        self._frames: deque[tuple[float, Frame]] = deque()
+        self._wake, self._lock, self._missed, self._bytes = wake, Lock(), 0, 0
+        taps.append(self.put)
+
+    def put(self, frame: Frame) -> None:
+        """From the stages' thread, which it never keeps waiting."""
+        with self._lock:
+            self._frames.append((now := time.monotonic(), frame))
+            self._bytes += frame.data.nbytes
+            idle = not self.envelope and now - self.asked_at > IDLE_S
+            while len(self._frames) > (not idle) and (
+                idle or self._bytes > ROOM_BYTES or now - self._frames[0][0] > ROOM_S
+            ):
+                self._missed += 1
+                self._take()
+        if self.envelope:
+            os.eventfd_write(self._wake, 1)
+
+    def answer(self, socket: bus.Socket) -> None:
+        if not self.envelope and time.monotonic() - self.asked_at > IDLE_S:
+            self.pool = None
+        with self._lock:
+            if not (self.envelope and self._frames):
+                return
+            frame, missed, self._missed = self._take(), self._missed, 0
+        topic, body, data = wire.encode(frame)
+        place = self.pool and self.pool.put(data)
+        more = wire.json({"missed": missed} | ({"place": place} if place else {}))
+        header, self.asked_at = b"%s,%s" % (body[:-1], more[1:]), time.monotonic()
+        socket.send_multipart([*self.envelope, topic, header, b"" if place else data], copy=False)
+        self.envelope = []
+
+    def _take(self) -> Frame:
+        _, frame = self._frames.popleft()
+        self._bytes -= frame.data.nbytes
+        return frame
+
+
+class FrameServer:
+    """For the daemon's user on this machine, and for a key holder over TCP."""
+
+    def __init__(
+        self, folder: Path, remote: Remote | None, pipelines: Mapping[str, SourcePipeline]
+    ) -> None:
+        self._pipelines, self._closing = pipelines, Event()
+        self._subscriptions: dict[tuple[bytes, int], _Subscription] = {}
+        with ExitStack() as stack:
+            self._wake = os.eventfd(0)
+            stack.callback(os.close, self._wake)
+            short = stack.enter_context(instance.short_path(folder))
+            context = stack.enter_context(zmq.Context())
+            self._socket = socket = stack.enter_context(context.socket(zmq.ROUTER))
+            socket.linger, socket.maxmsgsize, socket.rcvhwm, socket.sndhwm = 0, 1_024, 4, 4
+            bus.bind(socket, f"ipc://{short / instance.FRAMES}")
+            (folder / instance.FRAMES).chmod(0o600)
+            if remote and remote.frames:
+                from prismd.keys import as_rig
+
+                stack.enter_context(as_rig(socket, remote.keys))
+                stack.callback(socket.close)
+                bus.bind(socket, remote.frames)
+            (thread := Thread(target=self._serve, name="frames", daemon=True)).start()
+            stack.callback(thread.join)
+            stack.callback(os.eventfd_write, self._wake, 1)
+            stack.callback(self._closing.set)
+            self.close = stack.pop_all().close
+
+    def _serve(self) -> None:
+        poller = zmq.Poller()
+        for each in self._socket, self._wake:
+            poller.register(each, zmq.POLLIN)
+        while not self._closing.is_set():
+            ready = dict(poller.poll(round(250 * IDLE_S)))
+            if self._wake in ready:
+                os.eventfd_read(self._wake)
+            if self._socket in ready:
+                *sender, request = self._socket.recv_multipart(copy=False)
+                envelope = [each.bytes for each in sender]
+                try:
+                    self._note(envelope, request)
+                except (ValueError, RecursionError) as error:
+                    self._refuse(envelope, str(error))
+            for subscription in self._subscriptions.values():
+                try:
+                    subscription.answer(self._socket)
+                except InputError as error:
+                    self._refuse(subscription.envelope, str(error))
+        for subscription in self._subscriptions.values():
+            subscription.taps.remove(subscription.put)
+
+    def _note(self, envelope: list[bytes], message: zmq.Frame) -> None:
+        request = msgspec.json.decode(message.bytes, type=wire.FrameRequest)
+        if request.source not in self._pipelines:
+            raise InputError(f"unknown source; choose from {', '.join(self._pipelines)}")
+        after = "raw" if request.after is None else str(request.after).lower()
+        taps = self._pipelines[request.source].taps_after(after)
+        known, key = self._subscriptions, (envelope[0], id(taps))
+        known[key] = own = known.pop(key, None) or _Subscription(taps, self._wake)
+        own.envelope = envelope
+        if request.pool is not None and not own.pool:
+            own.pool = _pool_of(str(message.get("Peer-Address")), request.pool)
+        if len(known) > MAX_SUBSCRIBERS:
+            oldest = known.pop(next(iter(known)))
+            oldest.taps.remove(oldest.put)
+            self._refuse(oldest.envelope, f"there are more than {MAX_SUBSCRIBERS} subscribers")
+
+    def _refuse(self, envelope: list[bytes], cause: str) -> None:
+        if envelope:
+            self._socket.send_multipart([*envelope, b"error", wire.json({"error": cause}), b""])
+            envelope.clear()
+
+
+def _pool_of(peer: str, descriptor: int) -> SharedFramePool | None:
+    """A local subscriber's memory. The kernel, not the request, says which process that is."""
+    if process := re.fullmatch(r"localhost:\d+:\d+:(\d+)", peer):
+        with suppress(OSError), open(f"/proc/{process[1]}/fd/{descriptor}", "r+b", 0) as file:  # noqa: PTH123
+            if Path(f"/proc/self/fd/{file.fileno()}").readlink().name.startswith("memfd:prismd"):
+                return SharedFramePool(file.fileno())
+    return None
