@@ -8,7 +8,7 @@ Ultralytics is the peer for video where it is installed, and only offline:
 import sys
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
@@ -97,8 +97,7 @@ def subscribers():
 
 
 def video(folder):
-    """The network runs once, and its answer is then given at once, so that all the time that is
-    measured lies outside it. Twenty objects are put in that answer."""
+    """The network's random weights find nothing, so 20 objects are put in its output."""
     import av
     import ultralytics
 
@@ -116,40 +115,35 @@ def video(folder):
 
     network = YoloNetwork(Design(architecture="yolov8n", channels=3, classes=80))
     export(network, model := folder / "random.onnx", [*map(str, range(80))], 640)
-    random, real, answers, calls = (
-        np.random.default_rng(0),
-        onnxruntime.InferenceSession.run,
-        {},
-        [],
-    )
+    random, real, calls = np.random.default_rng(0), onnxruntime.InferenceSession.run, []
     objects = random.uniform((50, 50, 20, 20, 0.5), (550, 300, 90, 90, 0.9), (20, 5))
+    found = (objects.repeat(10, 0) * random.normal(1, 0.005, (200, 5))).T
 
-    def answer(session, names, inputs, *more):
-        shape = next(iter(inputs.values())).shape
-        if shape not in answers:
-            answers[shape] = real(session, names, inputs)[0]
-            answers[shape][0, :5, :200] = (
-                objects.repeat(10, 0) * random.normal(1, 0.005, (200, 5))
-            ).T
+    def run(session, *arguments):
         start = time.perf_counter()
-        output = [answers[shape].copy()]
+        outputs = real(session, *arguments)
+        outputs[0][0, :5, :200] = found
         calls.append((start, time.perf_counter() - start))
-        return output
+        return outputs
 
     def each_frame(work):
+        """The time between two runs of the network, and from one frame to the next."""
         times = []
-        for _ in range(4):
-            work()
+        for _ in range(2):
+            with redirect_stdout(None):
+                work()
             starts, inside = np.transpose(calls[10 - FRAMES :])
-            times.append(np.diff(starts).mean() - inside.mean())
-        return min(times)
+            times.append((np.diff(starts).mean() - inside[:-1].mean(), np.diff(starts).mean()))
+        return np.min(times, axis=0)
 
-    with patch.object(onnxruntime.InferenceSession, "run", answer):
+    with patch.object(onnxruntime.InferenceSession, "run", run):
         chain, yolo = FileChain([Yolo(model=model)]), ultralytics.YOLO(model, task="detect")
         ours = each_frame(lambda: search_files(chain, [path], folder / "out"))
         options = {"stream": True, "iou": 0.45, "verbose": False, "imgsz": 640}
-        peer = each_frame(lambda: print(sum(len(r.boxes) for r in yolo.predict(path, **options))))
-    report("1080p H.264 to boxes, outside YOLOv8n, a frame", ours, peer, against="Ultralytics")
+        peer = each_frame(lambda: [r.boxes.data.tolist() for r in yolo.predict(path, **options)])
+    job = "A frame of 1080p H.264 to boxes"
+    report(f"{job}, outside YOLOv8n", ours[0], peer[0], against="Ultralytics")
+    report(f"{job}, with YOLOv8n", ours[1], peer[1], 1, against="Ultralytics")
 
 
 if __name__ == "__main__":

@@ -1,29 +1,55 @@
 """`prismd.frames`: receiving a running daemon's frames."""
 
 import logging
+import math
+import mmap
 import os
 import time
-from collections.abc import Generator, Iterator
+import weakref
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
 import zmq
 
 from prismd import bus, wire
 from prismd.daemon import instance
 from prismd.daemon.control.client import find
-from prismd.daemon.hosting import frame_pool
 from prismd.errors import InputError
 from prismd.keys import as_station
-from prismd.messages import Frame
+from prismd.messages import Array, Frame
 
 log = logging.getLogger(__name__)
+
+BUFFERS = 8
+"""While a subscriber keeps this many large frames, further ones come through the socket."""
 
 
 class ReceivedFrame(Frame, frozen=True, kw_only=True):
     missed: int
     """How many frames went by since the last one that this subscriber got."""
+
+
+class _Buffer:
+    """Memory that a local daemon writes an array into."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.descriptor = os.memfd_create("prismd-subscriber")
+        self.inode = os.fstat(self.descriptor).st_ino
+        self.user: Callable[[], object] = lambda: None
+        self._memory: Any = b""
+        stack.callback(os.close, self.descriptor)
+
+    def read(self, layout: dict[str, Any]) -> Array:
+        """It has a `user` for as long as anything refers to these bytes."""
+        size = math.prod(layout["shape"]) * np.dtype(layout["dtype"]).itemsize
+        if len(self._memory) != size:
+            self._memory = mmap.mmap(self.descriptor, size, prot=mmap.PROT_READ)
+        self.user = weakref.ref(data := np.frombuffer(self._memory, np.uint8))
+        return data
 
 
 def frames(
@@ -79,10 +105,10 @@ def _connection(
             folder = found.get(instance.DEFAULT_NAME) or found.popitem()[1]
             short = stack.enter_context(instance.short_path(folder))
             bus.connect(socket, f"ipc://{short / instance.FRAMES}")
-            request.pool = frame_pool.create()
-            stack.callback(os.close, request.pool)
-            pool = frame_pool.SharedFramePool(request.pool)
+        buffers = [_Buffer(stack) for _ in range(BUFFERS)]
         while True:
+            free = next((each for each in buffers if each.user() is None), None)
+            request.buffer = (free.descriptor, free.inode) if free else None
             socket.send(wire.json(request))
             while not socket.poll(100):
                 if broken.poll(0):
@@ -92,5 +118,6 @@ def _connection(
             topic, body, data = socket.recv_multipart(copy=False)
             if "error" in (header := msgspec.json.decode(body.bytes)):
                 raise InputError(header["error"])
-            frame = wire.decode([topic, body, data if len(data) else pool.get(header["place"])])
+            array = free.read(header["data"]) if free and not len(data) else data
+            frame = wire.decode([topic, body, array])
             yield ReceivedFrame(**msgspec.structs.asdict(frame), missed=header["missed"])

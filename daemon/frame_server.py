@@ -15,7 +15,6 @@ import zmq
 from prismd import bus, wire
 from prismd.daemon import instance
 from prismd.daemon.config import Remote
-from prismd.daemon.hosting.frame_pool import SharedFramePool
 from prismd.daemon.stream.source_pipeline import SourcePipeline, Tap
 from prismd.errors import InputError
 from prismd.messages import Frame
@@ -25,6 +24,7 @@ ROOM_BYTES, ROOM_S = 32 << 20, 0.25
 IDLE_S = 1.0
 """Nothing is kept for one that has not been asking for this long."""
 MAX_SUBSCRIBERS = 32
+MIN_SHARED_BYTES = 1 << 20
 
 
 class _Subscription:
@@ -32,7 +32,7 @@ class _Subscription:
         self.taps, self.asked_at = taps, 0.0
         self.envelope: list[bytes] = []
         """Where the next frame goes, while a request is unanswered."""
-        self.pool: SharedFramePool | None = None
+        self.buffer: tuple[Path, int] | None = None
         self._frames: deque[tuple[float, Frame]] = deque()
         self._wake, self._lock, self._missed, self._bytes = wake, Lock(), 0, 0
         taps.append(self.put)
@@ -52,18 +52,16 @@ class _Subscription:
             os.eventfd_write(self._wake, 1)
 
     def answer(self, socket: bus.Socket) -> None:
-        if not self.envelope and time.monotonic() - self.asked_at > IDLE_S:
-            self.pool = None
         with self._lock:
             if not (self.envelope and self._frames):
                 return
             frame, missed, self._missed = self._take(), self._missed, 0
         topic, body, data = wire.encode(frame)
-        place = self.pool and self.pool.put(data)
-        more = wire.json({"missed": missed} | ({"place": place} if place else {}))
-        header, self.asked_at = b"%s,%s" % (body[:-1], more[1:]), time.monotonic()
-        socket.send_multipart([*self.envelope, topic, header, b"" if place else data], copy=False)
-        self.envelope = []
+        header = b'%s,"missed":%d}' % (body[:-1], missed)
+        shared = self.buffer and len(data) >= MIN_SHARED_BYTES and _written(data, *self.buffer)
+        parts = [*self.envelope, topic, header, b"" if shared else data]
+        self.asked_at, self.envelope = time.monotonic(), []
+        socket.send_multipart(parts, copy=False)
 
     def _take(self) -> Frame:
         _, frame = self._frames.popleft()
@@ -86,6 +84,7 @@ class FrameServer:
             context = stack.enter_context(zmq.Context())
             self._socket = socket = stack.enter_context(context.socket(zmq.ROUTER))
             socket.linger, socket.maxmsgsize, socket.rcvhwm, socket.sndhwm = 0, 1_024, 4, 4
+            socket.sndbuf = 4 << 20
             bus.bind(socket, f"ipc://{short / instance.FRAMES}")
             (folder / instance.FRAMES).chmod(0o600)
             if remote and remote.frames:
@@ -105,7 +104,7 @@ class FrameServer:
         for each in self._socket, self._wake:
             poller.register(each, zmq.POLLIN)
         while not self._closing.is_set():
-            ready = dict(poller.poll(round(250 * IDLE_S)))
+            ready = dict(poller.poll())
             if self._wake in ready:
                 os.eventfd_read(self._wake)
             if self._socket in ready:
@@ -131,9 +130,11 @@ class FrameServer:
         taps = self._pipelines[request.source].taps_after(after)
         known, key = self._subscriptions, (envelope[0], id(taps))
         known[key] = own = known.pop(key, None) or _Subscription(taps, self._wake)
-        own.envelope = envelope
-        if request.pool is not None and not own.pool:
-            own.pool = _pool_of(str(message.get("Peer-Address")), request.pool)
+        own.envelope, own.buffer = envelope, None
+        # The kernel, and not the request, says which process a local subscriber is.
+        local = re.fullmatch(r"localhost:\d+:\d+:(\d+)", str(message.get("Peer-Address")))
+        if local and request.buffer:
+            own.buffer = Path(f"/proc/{local[1]}/fd/{request.buffer[0]}"), request.buffer[1]
         if len(known) > MAX_SUBSCRIBERS:
             oldest = known.pop(next(iter(known)))
             oldest.taps.remove(oldest.put)
@@ -145,10 +146,10 @@ class FrameServer:
             envelope.clear()
 
 
-def _pool_of(peer: str, descriptor: int) -> SharedFramePool | None:
-    """A local subscriber's memory. The kernel, not the request, says which process that is."""
-    if process := re.fullmatch(r"localhost:\d+:\d+:(\d+)", peer):
-        with suppress(OSError), open(f"/proc/{process[1]}/fd/{descriptor}", "r+b", 0) as file:  # noqa: PTH123
-            if Path(f"/proc/self/fd/{file.fileno()}").readlink().name.startswith("memfd:prismd"):
-                return SharedFramePool(file.fileno())
-    return None
+def _written(data: memoryview, descriptor: Path, inode: int) -> bool:
+    """Into a subscriber's memory. By now its descriptor may have gone to another file."""
+    with suppress(OSError), instance.short_path(descriptor) as path:
+        if path.stat().st_ino == inode and path.readlink().name.startswith("memfd:"):
+            with path.open("r+b", buffering=0) as file:
+                return file.write(data) == len(data)
+    return False

@@ -62,8 +62,8 @@ class FrameRequest(msgspec.Struct, forbid_unknown_fields=True):
 
     source: str
     after: str | int | None = None
-    pool: int | None = None
-    """The descriptor of a local subscriber's frame pool, which spares the socket the array."""
+    buffer: tuple[int, int] | None = None
+    """A local subscriber's memfd, by descriptor and inode. An array that comes empty is in it."""
 
 
 class _Outline(msgspec.Struct):

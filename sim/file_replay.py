@@ -67,7 +67,7 @@ class FileReplay(Driver):
             at_s = each.time_ns / 1e9 if timed else first / self.rate_hz
             at_s = 0 if self.speed == "max" else at_s / self.speed
             start = start or time.monotonic() - at_s
-            if not link.wait(start + at_s - time.monotonic()):
+            if not link.wait(start + at_s - time.monotonic() if isinstance(each, Frame) else 0):
                 yield Gap.of(link.source, each.time_ns, first, 0, "the replay was stopped early")
                 return
             yield each

@@ -60,37 +60,32 @@ def read_sequence(path: Path, camera: Sensor | None = None) -> Iterator[Frame | 
     """Unnumbered. A file that can't be read is a gap, unless no frame can be had at all."""
     named, first_error, working = optics_in_names(files := files_of(path)), None, False
     for file in named or files:
+        lost = int(file.suffix.lower() not in VIDEOS)  # 0 is an unknown number of frames
         try:
             for each in _read(file, camera, named.get(file)):
-                working = True
+                working, lost = True, 0
                 yield each
         except (InputError, OSError) as error:
             first_error = first_error or explain(error)
-            yield Gap.of("", time.time_ns(), 0, 1, explain(error))
+            yield Gap.of("", time.time_ns(), 0, lost, explain(error))
     if not working:
         raise InputError(first_error or f"{path}: it holds no frame")
 
 
 def read_bands(paths: Iterable[Path]) -> Iterator[Frame]:
     """A frame for each image, and for each band of a cube, with its wavelength and angle."""
-    files = [file for path in paths for file in files_of(path, {".hdr", *images.SUFFIXES})]
-    named = optics_in_names(
-        files := [f for f in files if f.with_suffix(".hdr") not in {*files} - {f}]
-    )
+    listed = (file for path in paths for file in files_of(path, {".hdr", *images.SUFFIXES}))
+    named = optics_in_names(files := [*{min([f, *companions(f)]): f for f in listed}.values()])
     for file in files:
         if not companions(file):
             frames = _read(file, Sensor(layout="image", saturation=65_535), named.get(file))
             yield from (each for each in frames if isinstance(each, Frame))
             continue
         cube, own = open_cube(file), named.get(file, Optics())
-        degrees = re.fullmatch(r"-?\d+\.?\d*", cube.fields.get("analyser angle", ""))
-        optics = replace(
-            cube.optics, analyser_deg=float(degrees[0]) if degrees else own.analyser_deg
-        )
-        sensor, data = (
-            replace(cube.sensor, layout="image", wavelength_nm=(), bad_bands=()),
-            cube.data[:],
-        )
+        angle = re.fullmatch(r"-?\d+\.?\d*", cube.fields.get("analyser angle", ""))
+        optics = replace(cube.optics, analyser_deg=float(angle[0]) if angle else own.analyser_deg)
+        sensor = replace(cube.sensor, layout="image", wavelength_nm=(), bad_bands=())
+        data = cube.data[:]
         for band, nm in enumerate(cube.sensor.wavelength_nm or [own.wavelength_nm]):
             if band not in cube.sensor.bad_bands:
                 yield _frame(file, data[..., band], sensor, replace(optics, wavelength_nm=nm))

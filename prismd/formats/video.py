@@ -19,9 +19,8 @@ TIMEOUT_S, RETRY_S = 5.0, 0.5
 
 def read_video(path: Path, camera: Sensor | None = None) -> Iterator[Frame | Gap]:
     """Its frames are timed from the file's own time. A playlist in disguise reaches no network."""
-    return _read(
-        f"file:{path}", {"protocol_whitelist": "file"}, path.stat().st_mtime_ns or 1, camera
-    )
+    start_ns = path.stat().st_mtime_ns or 1
+    return _read(f"file:{path}", {"protocol_whitelist": "file"}, start_ns, camera)
 
 
 def read_camera(address: str, options: Mapping[str, str] = {}) -> Iterator[Frame | Gap | State]:
@@ -55,8 +54,8 @@ def _read(
     form, timeout_s = "v4l2" if address[0] == "/" else None, None if start_ns else TIMEOUT_S
     try:
         with av.open(address, format=form, options=options, timeout=timeout_s) as file:
-            if not file.streams.video:
-                raise InputError(f"{name}: it holds no video")
+            if not (file.streams.video and file.streams.video[0].codec_context):
+                raise InputError(f"{name}: it holds no video of a known codec")
             yield from _decoded(file, start_ns, camera)
     except av.FFmpegError as error:
         cause = "no frame came in time" if isinstance(error, av.ExitError) else error.strerror

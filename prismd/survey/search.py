@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -89,7 +90,7 @@ def search_stream(chain: FileChain, messages: Iterator[Message], file: File) -> 
     best: tuple[float, Frame, list[Detection]] | None = None
     ending = [KeyboardInterrupt] if camera_address(file.path) else []
     with closing(ResultFolder(file.folder)) as files, suppress(*ending):
-        for given in itertools.chain(progress(file.name, None, "frame", messages), [None]):
+        for given in itertools.chain(progress(file.name, None, "frame", _ahead(messages)), [None]):
             found = []
             for each in stages.process(given) if given else stages.finish():
                 if isinstance(each, Detection):
@@ -104,6 +105,15 @@ def search_stream(chain: FileChain, messages: Iterator[Message], file: File) -> 
             file.folder / "boxes.jpg", _picture(cube_of("", best[1].data, best[1].sensor), best[2])
         )
     return tally
+
+
+def _ahead(messages: Iterator[Message]) -> Iterator[Message]:
+    """The next frame is decoded while this one is searched."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, messages, None)
+        while message := coming.result():
+            coming = thread.submit(next, messages, None)
+            yield message
 
 
 def search(chain: FileChain, cube: Cube, folder: Path) -> Tally:

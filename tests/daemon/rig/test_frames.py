@@ -1,10 +1,12 @@
 """Frames for subscribers, and for the disk."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import closing
 from itertools import islice, pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,10 +28,11 @@ def shipped(name):
     return dict(load_rig(FOLDER / f"{name}.toml").sources)
 
 
-@pytest.mark.parametrize("samples", [16, 20_000], ids=["socket", "shared memory"])
+@pytest.mark.parametrize("samples", [16, 140_000], ids=["socket", "shared memory"])
 def test_frames_come_whole_and_are_never_overwritten(samples):
-    with running({"cam": camera(samples=samples)}):
+    with running({"cam": camera(samples=samples, rate_hz=50)}):
         got = list(islice(prismd.frames("cam", "test-summing", 60), 20))
+        assert ("prismd-subscriber" in Path("/proc/self/maps").read_text()) or samples == 16
     assert all(b.seq - a.seq - 1 == b.missed for a, b in pairwise(got))
     for frame in got:
         assert frame.sensor == SENSOR
@@ -62,8 +65,8 @@ def test_the_manual_s_scripts_get_dolp_from_the_simulated_rig():
             assert float(dolp) == pytest.approx(np.nanmean(planes[1]), 1e-5)
 
 
-def test_a_bad_request_is_answered_and_others_are_still_served():
-    with running({"cam": camera()}) as rig, zmq.Context() as context:
+def test_a_bad_request_is_answered_and_others_are_still_served(tmp_path):
+    with running({"cam": camera(samples=140_000, rate_hz=20)}) as rig, zmq.Context() as context:
         for arguments, cause in [(["x"], "choose from cam"), (["cam", "stokes"], "no stage")]:
             with pytest.raises(prismd.InputError, match=cause):
                 next(prismd.frames(*arguments))
@@ -72,8 +75,14 @@ def test_a_bad_request_is_answered_and_others_are_still_served():
             for request in b"", b"\xff", b"[" * 900, b'{"source": "cam", "afer": 0}':
                 socket.send(request)
                 assert socket.recv_multipart()[0] == b"error"
-            socket.send_json({"source": "cam", "pool": 99_999})
-            assert socket.recv_multipart()[2]
+            with (tmp_path / "notes").open("wb") as other:
+                reused = os.memfd_create("since given to another subscription")
+                for file, wrong_by in (other.fileno(), 0), (reused, 1):
+                    buffer = file, os.fstat(file).st_ino + wrong_by
+                    socket.send_json({"source": "cam", "buffer": buffer})
+                    assert socket.recv_multipart()[2]
+                    assert not os.fstat(file).st_size
+                os.close(reused)
         assert (rig.place.folder / "frames").stat().st_mode & 0o777 == 0o600
 
 
