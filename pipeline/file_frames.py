@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from prismd.errors import InputError
 from prismd.formats.cube import Cube
-from prismd.formats.images import STACK, stack_shape
+from prismd.formats.images import COLOURS, STACK, stack_shape
 from prismd.formats.sequence import files_of, numbered, read_sequence
 from prismd.messages import Array, Frame, Gap, Optics, Sensor
 from prismd.pipeline.file_chain import FileChain
@@ -30,6 +30,9 @@ def camera_for(chain: FileChain, path: Path, camera: Sensor | None) -> Sensor | 
         blank = Cube("", np.tile(np.arange(planes).astype(np.uint8), (32, 32, 1)), sensor)
         return chain.run(blank, stop=1)[0].sensor if kind == "yolo" else sensor
 
+    first = next(read_sequence(path, camera)) if kind == "stokes" else None
+    if isinstance(first, Frame) and first.sensor.planes == COLOURS:
+        raise InputError(f"{path}: a stokes stage needs grey images; `prismd stokes` takes colour")
     if kind == "calibrate":  # it finds the depth from the white reference too
         return replace(camera or BARE, saturation=(camera and camera.saturation) or 65_535)
     pages, samples = stack_shape(files_of(path)[0])

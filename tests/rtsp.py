@@ -18,7 +18,7 @@ class RtspCamera:
     """Shows one small picture. It is there between `start` and `stop`, always on the same port."""
 
     def __init__(self, picture):
-        self.port, self._picture, self.skip = 0, picture, range(0)
+        self.port, self._picture, self.skip, self.frozen = 0, picture, range(0), False
 
     def start(self):
         self._listener, self._stopped = socket.create_server(("127.0.0.1", self.port)), Event()
@@ -58,6 +58,8 @@ class RtspCamera:
         for index in count():
             if self._stopped.wait(1 / RATE_HZ):
                 return
+            if self.frozen:
+                continue
             picture = av.VideoFrame.from_ndarray(self._picture, "rgb24")
             picture.pts = index
             units = re.split(b"\0?\0\0\1", bytes(coder.encode(picture)[0]))[1:]

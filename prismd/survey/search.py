@@ -60,8 +60,8 @@ def search_files(
 def _holds_cycles(chain: FileChain, folder: Path, camera: Sensor | None) -> bool:
     """Whether its images are the steps of a plan, which only mean something together."""
     gathers = {"register", "stokes"} & {each.kind for each in chain._settings}
-    planned = getattr(camera, "cycle", ())[1:]
-    return bool(gathers and (planned or optics_in_names(sorted(folder.glob("[!.]*.*")))))
+    files = [each for each in folder.glob("[!.]*") if each.suffix.lower() in SUFFIXES]
+    return bool(gathers and files and (getattr(camera, "cycle", ())[1:] or optics_in_names(files)))
 
 
 def _opened(path: Path, camera: Sensor | None) -> Cube:

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 
 import av
@@ -13,6 +14,7 @@ import pytest
 import tifffile
 
 from prismd.errors import InputError
+from prismd.formats import video
 from prismd.formats.sequence import numbered, read_sequence
 from prismd.messages import Detection, Frame, Gap
 from prismd.sim.road import Road, RoadView
@@ -196,6 +198,8 @@ def test_named_angles_make_cycles_whose_stokes_planes_are_saved(tmp_path):
         command("replay", *arguments, "--save", "stokes")
     with pytest.raises(InputError, match="did you mean 'stokes'"):
         command("replay", *arguments, "--save", "stoks")
+    with pytest.raises(InputError, match="needs grey images"):
+        command("replay", folder_of(tmp_path / "rgb", [scene(0)] * 4, angles), "--config", config)
 
 
 @pytest.fixture
@@ -223,6 +227,14 @@ def test_a_stream_that_drops_and_returns_gives_one_gap(tmp_path, model, camera):
     assert (gap.reason, gap.count, 5 <= gap.first <= frames[-1]) == ("missing", 0, True)
     assert len(rig.heard.of(Detection)) == 2 * len(frames)
     assert b"secret" not in (tmp_path / "a.mcap").read_bytes()
+
+
+def test_a_stream_that_falls_silent_is_a_gap(camera, monkeypatch):
+    monkeypatch.setattr(video, "TIMEOUT_S", 1.5)
+    with closing(video.read_camera(camera.address)) as messages:
+        next(messages)
+        camera.frozen = True
+        assert "127.0.0.1" in next(each for each in messages if isinstance(each, Gap)).detail
 
 
 @pytest.mark.parametrize("verb", ["detect", "replay"])
