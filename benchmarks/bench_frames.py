@@ -3,6 +3,9 @@
 Ultralytics is the peer for video where it is installed, and only offline:
 
     unshare -n env YOLO_OFFLINE=1 PYTHONPATH=FOLDER python -m benchmarks.bench_frames ultralytics
+
+For video it imports torchvision, for `ops.nms`. The published figures had a stand-in there that
+remembers its answer, so the peer's suppression was free.
 """
 
 import sys
