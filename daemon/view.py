@@ -38,6 +38,8 @@ def open_view(
     watcher = Watcher(state.status, folder, teach)
     stack.enter_context(watcher.following())
     state.dispatcher.sinks.append(watcher)
+    for pipeline in state.pipelines.values():
+        pipeline.taps["raw"].append(watcher.screens.note_raw)
     try:
         address = stack.enter_context(serving(settings, watcher, key))
     except InputError as error:
@@ -56,8 +58,8 @@ def linger(watcher: Watcher) -> None:
     watcher.finished = True
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, signal.default_int_handler)
-    if sys.stdin.isatty() or watcher.screens.watched:
+    if sys.stdin.isatty() or watcher.is_open:
         log.info("the replay has ended, and its page stays; Ctrl-C closes it")
     with suppress(KeyboardInterrupt):
-        while sys.stdin.isatty() or watcher.screens.watched:
+        while sys.stdin.isatty() or watcher.is_open:
             time.sleep(0.2)

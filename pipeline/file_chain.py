@@ -19,7 +19,7 @@ from prismd.pipeline.stage import Chain, Results, Stage, StageSettings, WholeCub
 
 class FileChain:
     def __init__(self, settings: Sequence[StageSettings]) -> None:
-        self._settings, self.stages = settings, [each.build_for_files() for each in settings]
+        self.settings, self.stages = settings, [each.build_for_files() for each in settings]
         self.aids = [value for each in settings for _, value in each if isinstance(value, Path)]
         """The files that the settings name, which a folder of inputs may hold too."""
 
@@ -32,7 +32,7 @@ class FileChain:
         gaps = [dropped_gap(cube.name, 0, *each) for each in dropped_lines(cube).items()]
         results: Results = iter(gaps)
         given = cube
-        for index, settings in enumerate(self._settings[:stop]):
+        for index, settings in enumerate(self.settings[:stop]):
             stage, cube = self.stages[index], taps[index](cube) if index in taps else cube
             whole = isinstance(stage, WholeCube) and stage.process_cube(cube, results)
             cube, results = whole or _frame_by_frame(settings.build(), cube, results)

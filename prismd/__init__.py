@@ -12,6 +12,7 @@ _HOMES = {
     "calibrate": "prismd.api",
     "detect": "prismd.pipeline.spectral.detect",
     "find_materials": "prismd.pipeline.materials.find",
+    "frames": "prismd.daemon.frame_client",
     "open_cube": "prismd.formats.cube",
     "read_spectrum": "prismd.formats.spectrum",
     "register": "prismd.pipeline.registration.shift",

@@ -57,6 +57,15 @@ class Page(msgspec.Struct, kw_only=True, tag="page"):
     """How many bytes that belong before its messages are no longer in the log."""
 
 
+class FrameRequest(msgspec.Struct, forbid_unknown_fields=True):
+    """Asks for the next frame: raw, or as it leaves the stage of this kind or index."""
+
+    source: str
+    after: str | int | None = None
+    buffer: tuple[int, int] | None = None
+    """A local subscriber's memfd, by descriptor and inode. An array that comes empty is in it."""
+
+
 class _Outline(msgspec.Struct):
     version: int
     sensor: msgspec.Raw = msgspec.Raw()

@@ -22,7 +22,7 @@ def status_text(status: dict[str, Any]) -> str:
         armed = f"ARMED for {laser['remaining_s']:.0f} s more"
         lines.append(f"lasers: {armed if laser['armed'] else 'disarmed; ' + laser['reason']}")
     lines.append(f"publishing: {', '.join(status.get('endpoints', [])) or 'off'}")
-    lines += [f"{key}: {status[key]}" for key in ("log", "metrics") if key in status]
+    lines += [f"{key}: {status[key]}" for key in ("log", "metrics", "frames") if key in status]
     return "\n".join(lines)
 
 

@@ -2,9 +2,11 @@
 
 import logging
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
+from math import inf
 from pathlib import Path
 from threading import Event, RLock, Thread
 from typing import Any
@@ -15,7 +17,7 @@ from prismd.formats.verdicts import read_verdicts, save_verdicts, verdict_on
 
 log = logging.getLogger(__name__)
 
-FOLLOW_S = 0.5
+FOLLOW_S, OPEN_S = 0.5, 3.0
 
 
 class Board:
@@ -24,7 +26,13 @@ class Board:
     def __init__(self, verdicts: Path | None) -> None:
         """Without a file for them, there are no verdicts."""
         self.path, self._lock = verdicts, RLock()
+        self.shown_at = -inf
+        """When a page last asked, rather than some other program."""
         self._clear()
+
+    @property
+    def is_open(self) -> bool:
+        return time.monotonic() < self.shown_at + OPEN_S
 
     def _clear(self) -> None:
         self._run, self._revision, self._ranked = secrets.token_hex(4), 0, 0

@@ -3,6 +3,7 @@
 Messages are only noted as they pass. Pictures are made when a viewer asks, on the viewer's thread.
 """
 
+import dataclasses
 import time
 from collections import deque
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from prismd.render.panels import ImagePanel, frame_panels, score_panel
 WATERFALL_LINES = 700
 WATCHED_S = 3.0
 """A viewer counts as present for this long after its last request."""
-MARGIN = 16
+MARGIN, BARS = 16, 32
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,11 @@ class PanelRow:
     extent: tuple[int, int, int, int]
     """The x, y, width and height that each panel covers, in the units of a detection's box."""
     panels: list[ImagePanel]
-    saturated: float | None = None
-    """The share of the latest raw frame's values."""
     frame: int | None = None
     """Which frame is shown, where the picture is of one."""
+    saturated: float | None = None
+    histogram: list[int] | None = None
+    """Both of the latest raw frame's values."""
 
     def for_page(self) -> Any:
         return to_builtins(self, enc_hook=data_url)
@@ -49,10 +51,14 @@ Look = Callable[[], dict[str, Any]]
 """Draws what a detection looked like, from copies that were taken as it passed."""
 
 
-def _saturated(frame: Frame) -> float | None:
-    level = frame.sensor.saturation
-    step = 1 + 2 * (frame.data.size // 400_000)
-    return None if level is None else float(np.mean(frame.data[..., ::step, :] >= level))
+def _levels(data: Array, top: float) -> tuple[float, list[int]]:
+    """The share that is saturated, and a histogram up to that level."""
+    some = data[..., :: 1 + 2 * (data.size // 100_000), :]
+    counts = np.bincount(
+        (np.nan_to_num(some.ravel() * np.float32(BARS / top)).clip(0, BARS - 1)).astype(int),
+        minlength=BARS,
+    )
+    return float(np.mean(some >= top)), counts.tolist()
 
 
 def _window(low: float, high: float, size: int) -> slice:
@@ -95,7 +101,7 @@ class Waterfall:
             best = np.fmax.reduce(self._rows(scores, top, lines), 2)
             best[: max(scores[0][0] - top, 0)] = -np.inf
             panels.append(score_panel(best))
-        return PanelRow((0, top, self.shape[0], lines), panels, _saturated(recent[-1]))
+        return PanelRow((0, top, self.shape[0], lines), panels)
 
     def forget_rows(self) -> None:
         self._colours.clear()
@@ -152,7 +158,7 @@ class Waterfall:
 
 class Still:
     def __init__(self, first: Frame) -> None:
-        self._frame = self._raw = first
+        self._frame = first
         self._scores: Scores | None = None
         self._top = 0.0
 
@@ -160,8 +166,6 @@ class Still:
         if isinstance(message, Scores):
             self._scores = message
             return
-        if message.sensor.saturation is not None:
-            self._raw = message
         # What a stage made of several raw frames says more than any one of them.
         if message.sensor.layout == "planes" or self._frame.sensor.layout != "planes":
             self._frame = message
@@ -172,7 +176,7 @@ class Still:
         panels = frame_panels(frame, dolp_top=self._dolp_top(frame))
         if scores:
             panels.append(score_panel(np.fmax.reduce(scores.data, 2)))
-        return PanelRow((0, 0, columns, rows), panels, _saturated(self._raw), frame.seq)
+        return PanelRow((0, 0, columns, rows), panels, frame.seq)
 
     def forget_rows(self) -> None:
         """An image keeps nothing for its viewers."""
@@ -216,6 +220,7 @@ class Screens:
     def __init__(self) -> None:
         self._screens: dict[str, Waterfall | Still] = {}
         self._seen_at: dict[str, float] = {}
+        self._raw: dict[str, Frame] = {}
         self._watched_until = 0.0
 
     @property
@@ -234,6 +239,9 @@ class Screens:
         if screen and isinstance(message, Frame | Scores):
             screen.note(message, self.watched)
 
+    def note_raw(self, frame: Frame) -> None:
+        self._raw[frame.source] = frame
+
     def look(self, detection: Detection) -> Look | None:
         screen = self._screens.get(detection.source)
         return screen.look(detection) if screen else None
@@ -247,4 +255,11 @@ class Screens:
         for screen in () if self.watched else screens.values():
             screen.forget_rows()
         self._watched_until = time.monotonic() + WATCHED_S
-        return {name: screen.picture() for name, screen in screens.items()}
+        pictures = {name: screen.picture() for name, screen in screens.items()}
+        for name, raw in self._raw.copy().items():
+            if name in pictures and raw.sensor.saturation:
+                saturated, histogram = _levels(raw.data, raw.sensor.saturation)
+                pictures[name] = dataclasses.replace(
+                    pictures[name], saturated=saturated, histogram=histogram
+                )
+        return pictures

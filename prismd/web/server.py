@@ -4,6 +4,7 @@ import getpass
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
@@ -149,6 +150,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(HTTPStatus.OK, STATIC[path].read_bytes(), KINDS[STATIC[path].suffix])
         elif path == "/state":
             answer = board.state(query.get("run", ""), int(query.get("after", 0)))
+            board.shown_at = time.monotonic() if "X-Key" in self.headers else board.shown_at
             answer["may_judge"], answer["has_key"] = self._may_judge(), bool(self.server.key)
         elif path == "/card":
             answer = board.card(query["id"])

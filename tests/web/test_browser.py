@@ -135,6 +135,7 @@ def test_pictures_update_and_a_detection_opens(browser, tmp_path, rig, titles):
         if rig == "pushbroom":
             until(browser, "$('#looks path.target') && !$('#ground').hidden")
         if rig == "spectropolarimetric":
+            until(browser, "$('.histogram path')")
             until(browser, "/AoLP[\\d.]+°/.test($('#looks dl').textContent)")
             scales = "$$('figcaption').map(c => c.textContent).filter(t => t.startsWith('DoLP'))"
             assert len({*until(browser, f"{scales}.length == 2 && {scales}")}) == 1

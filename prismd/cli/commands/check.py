@@ -9,6 +9,7 @@ import typer
 
 from prismd.cli.options import Config, option
 from prismd.errors import InputError, explain
+from prismd.formats.addresses import without_password
 
 LIBRARIES = "prismd", "genicam", "harvesters", "pymavlink", "pyserial"
 
@@ -57,7 +58,7 @@ def _check(config: Path, probe: bool) -> None:
         driver = source.driver
         say(f"{name}: {' → '.join(part.kind for part in (driver, *source.stages))}")
         if transcript.isEnabledFor(logging.INFO):
-            transcript.info("%s", driver.model_dump_json(indent=2))
+            transcript.info("%s", without_password(driver.model_dump_json(indent=2)))
         with noting("driver"):
             driver.check()
         for key, ask in driver.probes().items() if probe else ():

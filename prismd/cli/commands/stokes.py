@@ -57,7 +57,7 @@ def command(
     Example: prismd stokes mosaic.png --out results
     """
     from prismd.formats import polarisation
-    from prismd.formats.images import MAX_RAW_VALUES, read_pages, read_raw, stated_sensor
+    from prismd.formats.images import MAX_RAW_VALUES, as_saved, read_pages, read_raw
     from prismd.pipeline.polarimetry.analysers import read_matrix
     from prismd.pipeline.polarimetry.stokes import stokes
 
@@ -99,7 +99,7 @@ def command(
         raise InputError("two mosaics have the same name, and would share a folder")
     for path in inputs:
         images, own, unknown = read_pages(path, size), degrees, not (layout or bayer or calibration)
-        stated = stated_sensor(path)
+        stated = as_saved(path)[0]
         options["bayer"] = bayer.upper() if bayer else stated and stated.bayer
         if stated and stated.mosaic_deg and not degrees:
             own = [*stated.mosaic_deg[0], *stated.mosaic_deg[1]]

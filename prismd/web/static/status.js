@@ -1,6 +1,6 @@
 // The daemon's status as rows of chips.
 
-import { chip, number } from "./dom.js";
+import { chip, number, shape } from "./dom.js";
 
 const LOW_DISK_BYTES = 5e9;
 const gigabytes = (bytes) => `${number(bytes / 1e9)} GB`;
@@ -25,8 +25,16 @@ export function sourceChips(source, picture, { frames = 0, outages = 0 } = {}) {
   chips.push(chip(`${number(source.frames_per_s)} frames/s`));
   if (source.latency_ms.p99 !== null) chips.push(chip(`p99 ${number(source.latency_ms.p99)} ms`));
   if (typeof picture?.saturated === "number") {
-    chips.push(chip(`${number(100 * picture.saturated)}% saturated`, picture.saturated > 0.001 ? "warn" : ""));
+    chips.push(chip(`${number(100 * picture.saturated)}% saturated`, picture.saturated > 0.001 ? "warn" : ""), histogram(picture.histogram));
   }
   const provider = Object.values(source.states).find((values) => values.provider)?.provider;
   return provider ? [...chips, chip(provider)] : chips;
+}
+
+// From black to saturation. Heights are square roots, so that a small bright part shows.
+function histogram(counts) {
+  const tallest = Math.max(...counts);
+  const drawing = shape("svg", { class: "histogram", viewBox: `0 -1 ${counts.length} 1`, preserveAspectRatio: "none", role: "img", "aria-label": "Histogram of raw values" });
+  drawing.append(shape("path", { d: `M0 0${counts.map((count) => `V${-Math.sqrt(count / tallest)}h1`).join("")}V0` }));
+  return drawing;
 }
