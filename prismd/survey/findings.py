@@ -12,6 +12,7 @@ import tifffile
 from msgspec.structs import replace
 
 from prismd.formats.capture import start_of
+from prismd.formats.cube import Cube
 from prismd.formats.results import ResultFolder
 from prismd.formats.run_folder import checksum
 from prismd.formats.writing import write_atomically
@@ -116,7 +117,7 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
         version=VERSION,
         fingerprint=fingerprint,
         checksums=_sums(folder),
-        cube=hashlib.sha256(np.ascontiguousarray(raw.data[:1]).data).hexdigest()[:16],
+        cube=_signature(raw),
         lines=len(score),
         samples=samples,
         examined_pixels=examined,
@@ -136,6 +137,12 @@ def examine_file(job: Job, path: Path, folder: Path) -> Findings:
     )
     write_atomically(folder / STATE, msgspec.msgpack.encode(findings))
     return read_findings(folder)  # as a resumed run would have them
+
+
+def _signature(cube: Cube) -> str:
+    """Of some lines near the start, which stay the same while a file grows or if it is cut."""
+    lines = (cube.data[y : y + 1].tobytes() for y in (0, 16, 128) if y < cube.data.shape[0])
+    return hashlib.sha256(b"".join([str(cube.grid).encode(), *lines])).hexdigest()[:16]
 
 
 def _faults(gaps: list[Gap], lines: int, masked: float) -> list[str]:

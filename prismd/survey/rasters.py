@@ -23,7 +23,9 @@ from prismd.survey.maps import SurveyMap
 from prismd.survey.strips import Segment, Segments, Strip
 
 BLOCK, CHANCE_CELL = 1_024, 4
-MAX_SIDE, MAX_SCORES = 500_000, 40_000_000
+MAX_SCORES = 40_000_000
+CELLS_PER_PIXEL, LEAST_CELLS = 30, 100_000_000
+"""Strips that lie far apart get larger cells, or the empty ground would take most of the time."""
 TILED = {"tiled": True, "sparse_ok": True}
 PACKED = TILED | {"compress": "deflate", "zlevel": 1, "num_threads": "all_cpus"}
 
@@ -32,8 +34,10 @@ class Rasters:
     def __init__(self, ground: SurveyMap) -> None:
         self._ground, self._segments = ground, Segments(ground.strips, ground.project)
         self._bounds = ground.in_metres(ground.flown).bounds
-        side_m = max(np.subtract(self._bounds[2:], self._bounds[:2]))
-        self.window = Window.around(self._bounds, max(ground.pixel_m, side_m / MAX_SIDE))
+        pixels = sum(strip.lines * strip.found.samples for strip in ground.strips)
+        area_m2 = float(np.prod(np.subtract(self._bounds[2:], self._bounds[:2])))
+        least_m = math.sqrt(area_m2 / max(CELLS_PER_PIXEL * pixels, LEAST_CELLS))
+        self.window = Window.around(self._bounds, max(ground.pixel_m, least_m))
 
     def write_orthomosaic(self, path: Path, chance_path: Path) -> None:
         """And from the same pixels, where targets were planted, the chance of detection."""

@@ -159,6 +159,11 @@ class Survey:
             yield f"{count:,} of the candidates have no position, and are on no map"
         if lost := self.site.verdicts.keys() - {row["id"] for row in self.saved.rows}:
             yield f"{len(lost):,} verdicts match no candidate of this run, such as {min(lost)!r}"
+        if self.site.earlier is not None and not self.ground:
+            yield "nothing was compared, since this survey has no positions"
+        flown = {file.name for file, each in self.geometries.items() if isinstance(each, Swath)}
+        if unused := [point for point in self.site.control if point.file not in flown]:
+            yield f"{unused[0].name} was not used: control points move only cubes that a log places"
         if self.alignment and self.alignment.failed:
             twice = any(each.linked for each in self.candidates)
             yield self.alignment.summary + ". An object may be listed once for each pass" * twice
