@@ -15,9 +15,12 @@ from tests.support import free_port
 
 def watch(port, done, pictures):
     """Ask as the page does. Its drawing is the tablet's work, not the rig's."""
+    state = {"run": "", "revision": 0}
     while not done.wait(0.2):
-        with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/state") as reply:
-            pictures += json.load(reply)["pictures"]
+        address = "http://127.0.0.1:{}/state?run={run}&after={revision}".format(port, **state)
+        with suppress(OSError), urlopen(address) as reply:
+            state = json.load(reply)
+            pictures += state["pictures"]
 
 
 def rate(header, case):

@@ -30,7 +30,7 @@ GAIN, TRUE_GAIN, FALSE_LOSSES, ALIKE = 1.3, 3.0, np.array([3.0, 1.5]), 0.5
 PEAK_SHARE, MOST_PEAKS, STRETCH_LINES = 0.03, 2_000, 128
 """Unlisted places that may come in: peaks among the best scores and the strongest contrasts."""
 MOST_UNLISTED_SIGMAS = 3.3
-RECENT_BYTES, REFIT_LINES = 24 << 20, 256
+RECENT_BYTES, REFIT_LINES = 24 << 20, 2_048
 
 
 class Contrast:
