@@ -204,7 +204,8 @@ class SpectralStage:
         self._out.append(frame)
         if self._recent:
             self._recent.frames.append(frame)
-        self._recent = self._recent or RecentLines(frame)
+        elif getattr(self._asked, "examples", ()):
+            self._recent = RecentLines(frame)
         self._unscored_frames.append(frame)
         samples, bands = frame.data.shape
         if self._detector:

@@ -53,7 +53,8 @@ def percentiles(values: Array, lower: float, upper: float) -> tuple[float, float
     """Of a sample of the finite values. The second is the greater."""
     sample = values.flat[:: 1 + 6 * (values.size // 300_000)]
     sample = sample[np.isfinite(sample)]
-    low, high = np.percentile(sample, (lower, upper)).tolist() if len(sample) else (0, 1)
+    at = np.round(np.multiply((lower, upper), (len(sample) - 1) / 100)).astype(int)
+    low, high = np.sort(sample)[at].tolist() if len(sample) else (0, 1)
     return low, high if high > low else low + max(abs(low), 1e-9)
 
 

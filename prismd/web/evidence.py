@@ -3,12 +3,12 @@
 import logging
 import sqlite3
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import msgspec
-from zlib_ng import zlib_ng
 
 from prismd import wire
 from prismd.messages import Detection, Message
@@ -30,6 +30,7 @@ class Evidence:
 
     def __init__(self, folder: Path | None) -> None:
         self._lock, self._failed = Lock(), False
+        self._added = {table: count() for table in KEPT}
         try:
             self._file = _opened(str(folder / NAME) if folder else "")
         except sqlite3.Error as error:
@@ -37,7 +38,7 @@ class Evidence:
             self._file = _opened("")
 
     def add_look(self, detection: Detection, look: dict[str, Any]) -> None:
-        self._add("looks", detection.seq, detection.time_ns, zlib_ng.compress(wire.json(look), 1))
+        self._add("looks", detection.seq, detection.time_ns, wire.json(look))
 
     def add_place(self, message: Message) -> None:
         self._add("places", message.time_ns, wire.json(message))
@@ -50,7 +51,7 @@ class Evidence:
         found = self._run(
             f"{query} order by rowid desc limit 1", wire.json(seqs).decode(), first_ns
         )
-        return msgspec.json.decode(zlib_ng.decompress(found[0][0])) if found else None
+        return msgspec.json.decode(found[0][0]) if found else None
 
     def places(self, before: int) -> list[bytes]:
         return [body for (body,) in self._run("select body from places where rowid <= ?", before)]
@@ -64,7 +65,8 @@ class Evidence:
 
     def _add(self, table: str, *values: object) -> None:
         self._run(f"insert into {table} values ({', '.join('?' * len(values))})", *values)
-        self._run(f"delete from {table} where rowid <= last_insert_rowid() - {KEPT[table]}")
+        if not next(self._added[table]) % 256:
+            self._run(f"delete from {table} where rowid <= last_insert_rowid() - {KEPT[table]}")
 
     def _run(self, query: str, *values: object) -> list[Any]:
         try:

@@ -130,11 +130,12 @@ class Waterfall:
                 frame.sensor.wavelength_nm,
             )
             values[:, list(frame.sensor.bad_bands)] = np.nan
+            digits = 3 - int(np.log10(np.fmax.reduce(values[0], initial=1e-12)))
             spectrum = {
                 "axis": nm or [*range(1, self.shape[1] + 1)],
                 "unit": "nm" if nm else "(band)",
-                "pixel": values[int(detection.x) - columns.start].copy(),
-                "ground": values[[0, -1]].mean(0),
+                "pixel": values[int(detection.x) - columns.start].astype(float).round(digits),
+                "ground": values[[0, -1]].mean(0, float).round(digits),
             }
             if scored and scored.targets is not None:
                 own = dict(zip(scored.labels, scored.targets, strict=False))
@@ -223,21 +224,17 @@ class Screens:
         self._raw: dict[str, Frame] = {}
         self._watched_until = 0.0
 
-    @property
-    def watched(self) -> bool:
-        return time.monotonic() < self._watched_until
-
     def write(self, message: Message) -> None:
-        screen = self._screens.get(message.source)
+        screen, now = self._screens.get(message.source), time.monotonic()
         if isinstance(message, Frame):
-            self._seen_at[message.source] = time.monotonic()
+            self._seen_at[message.source] = now
             if message.sensor.layout != "line":
                 if not isinstance(screen, Still):
                     screen = self._screens[message.source] = Still(message)
             elif not isinstance(screen, Waterfall) or screen.shape != message.data.shape:
                 screen = self._screens[message.source] = Waterfall(message)
-        if screen and isinstance(message, Frame | Scores):
-            screen.note(message, self.watched)
+        if screen and isinstance(message, (Frame, Scores)):
+            screen.note(message, now < self._watched_until)
 
     def note_raw(self, frame: Frame) -> None:
         self._raw[frame.source] = frame
@@ -252,7 +249,7 @@ class Screens:
     def pictures(self) -> dict[str, PanelRow]:
         """The caller counts as a viewer."""
         screens = self._screens.copy()
-        for screen in () if self.watched else screens.values():
+        for screen in screens.values() if time.monotonic() > self._watched_until else ():
             screen.forget_rows()
         self._watched_until = time.monotonic() + WATCHED_S
         pictures = {name: screen.picture() for name, screen in screens.items()}
