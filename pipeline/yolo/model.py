@@ -25,6 +25,15 @@ PYRAMIDS = [(8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32, 64), (1
 """The strides at which YOLO networks place anchors."""
 
 
+class TrainingScale(msgspec.Struct, frozen=True):
+    """How large things were in a model's training."""
+
+    shrunk: float | None = None
+    """The pixels of its files to one of the network's."""
+    smallest_px: float = 16.0
+    """Its small objects, in the network's pixels. Unless stated, two cells of the finest grid."""
+
+
 class YoloCard(msgspec.Struct, frozen=True, kw_only=True):
     """What a model trained by prismd says about itself, beside the usual YOLO metadata."""
 
@@ -33,6 +42,7 @@ class YoloCard(msgspec.Struct, frozen=True, kw_only=True):
     trained_on: str = ""
     files: Sensor = ANY_IMAGE
     """What the numbers in its training images meant."""
+    scale: TrainingScale = TrainingScale()
 
 
 class YoloModel:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,9 +11,8 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from prismd.messages import Sensor
 from prismd.pipeline.onnx_model import OnnxModel, save_model
-from prismd.pipeline.yolo.model import ANY_IMAGE, KIND, YoloCard
+from prismd.pipeline.yolo.model import KIND, YoloCard
 from prismd.training.tracing import traced
 from prismd.training.yolo.head import YoloNetwork
 from prismd.training.yolo.networks import Design
@@ -47,7 +47,7 @@ def export(
     size_px: int,
     trained_on: str = "",
     compact: bool = False,
-    files: Sensor = ANY_IMAGE,
+    **card_fields: Any,
 ) -> None:
     """The model takes any multiple of 32 pixels. Layers keep their names and stay unfused."""
     design = network.design
@@ -62,7 +62,7 @@ def export(
     if compact:
         _halve_weights(model.graph)
     card = TrainedCard(
-        planes=design.planes, iou=IOU, trained_on=trained_on, files=files, design=design
+        planes=design.planes, iou=IOU, trained_on=trained_on, design=design, **card_fields
     )
     usual = {
         "task": "detect",

@@ -23,7 +23,7 @@ class Recipe(Settings):
     crop_px: int | None = Field(None, ge=64, le=2048, multiple_of=32)
     """The side of the pieces that are trained on."""
     epochs: int = Field(100, ge=1, le=100_000)
-    """In each, as many pieces are seen as there are images."""
+    """In each, as many pieces are seen as there are images; for tiny objects, four times that."""
     minutes: float | None = Field(None, gt=0)
     """Hurry the schedule, if need be, so that it ends in this time."""
     batch: int = Field(16, ge=2, le=4096)

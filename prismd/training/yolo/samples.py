@@ -34,8 +34,10 @@ class DataSummary(NamedTuple):
     planes: tuple[str, ...]
     channels: int
     size_px: int
-    object_share: float
-    """Of an image's longer side, what nearly all objects fit within."""
+    image_px: float
+    """The longer side of a typical file."""
+    object_shares: tuple[float, float]
+    """Of that side, what nearly all objects exceed, and what nearly all fit within."""
 
 
 def summarise(dataset: Dataset, images: Sequence[Path]) -> DataSummary:
@@ -57,7 +59,8 @@ def summarise(dataset: Dataset, images: Sequence[Path]) -> DataSummary:
         planes = ("i0", "i45", "i90")
     count = len(planes) or (3 if coloured else 1 if sensor.planes == COLOURS else int(channels))
     size_px = int(np.clip(np.ceil(size / 32) * 32, 64, USUAL_SIZE_PX))
-    return DataSummary(planes, count, size_px, float(np.percentile(extents, 95) / max(sides)))
+    least, most = np.percentile(extents, [5, 95]) / max(sides)
+    return DataSummary(planes, count, size_px, float(cell * max(sides)), (least, most))
 
 
 class Samples:

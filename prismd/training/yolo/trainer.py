@@ -19,6 +19,7 @@ from prismd.errors import InputError
 from prismd.evaluation.mean_ap import Precision, evaluate
 from prismd.formats.yolo_dataset import Dataset
 from prismd.pipeline.compute.workers import THREADS
+from prismd.pipeline.yolo.model import TrainingScale
 from prismd.progress import progress
 from prismd.training.yolo.augment import Batch, Batches, vary
 from prismd.training.yolo.export import export, load_weights, read_card
@@ -27,13 +28,14 @@ from prismd.training.yolo.learner import Learner
 from prismd.training.yolo.networks import Design
 from prismd.training.yolo.networks.pfod_net import PLANES
 from prismd.training.yolo.recipe import Recipe
-from prismd.training.yolo.samples import Samples, summarise
+from prismd.training.yolo.samples import DataSummary, Samples, summarise
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_S = 30.0
 VALIDATION_S = 300.0
 INTERIM_IMAGES = 200
+PIECE_PX = 256
 
 
 def train(
@@ -78,7 +80,12 @@ class _TrainingRun:
         self.val = dataset.images("val") if dataset.about.val else []
         if self.val and not sum(len(dataset.labels(image)) for image in self.val):
             raise InputError(f"{dataset.file}: the 'val' images hold no labelled object")
-        design, self._size_px, crop_px = _plan(dataset, images, recipe, start)
+        self._suits = suits = summarise(dataset, images)
+        design, self._size_px = (
+            _design(dataset, suits, recipe, start),
+            recipe.size_px or suits.size_px,
+        )
+        crop_px, pieces = (recipe.crop_px, 1) if recipe.crop_px else _pieces(suits, self._size_px)
         torch.manual_seed(recipe.seed)
         network = YoloNetwork(design)
         if start:
@@ -86,7 +93,7 @@ class _TrainingRun:
         self.learner = Learner(network, device, recipe.learning_rate)
         samples = Samples(dataset, images, design.planes, design.channels, self._size_px)
         self._batches = Batches(samples, recipe, crop_px, self.rank, self._world)
-        self._steps_per_epoch = len(images) / (recipe.batch * self._world)
+        self._steps_per_epoch = pieces * len(images) / (recipe.batch * self._world)
         settings = recipe.model_dump(mode="json", exclude={"device", "compact"})
         built = msgspec.json.decode(msgspec.json.encode(design))
         self.identity = settings | built | {"images": len(images), "size_px": self._size_px}
@@ -130,7 +137,10 @@ class _TrainingRun:
         dataset = self._dataset
         source = dataset.about.description or dataset.file.absolute().parent.name
         network, compact = self.learner.average, self._recipe.compact
-        export(network, path, dataset.names, self._size_px, source, compact, dataset.sensor)
+        suits, size_px = self._suits, self._size_px
+        scale = TrainingScale(suits.image_px / size_px, float(suits.object_shares[0] * size_px))
+        names, files = dataset.names, dataset.sensor
+        export(network, path, names, size_px, source, compact, files=files, scale=scale)
 
     def validate(self, out: Path) -> Precision:
         """On a sample of `val`, leaving any earlier model at `out` alone."""
@@ -161,11 +171,7 @@ class _TrainingRun:
         return shared.item()
 
 
-def _plan(
-    dataset: Dataset, images: list[Path], recipe: Recipe, start: Path | None
-) -> tuple[Design, int, int]:
-    """The network, the size of its images, and that of the pieces that it is trained on."""
-    suits = summarise(dataset, images)
+def _design(dataset: Dataset, suits: DataSummary, recipe: Recipe, start: Path | None) -> Design:
     if start:
         card = read_card(start)
         design = msgspec.structs.replace(card.design, classes=len(dataset.names))
@@ -182,9 +188,18 @@ def _plan(
             width=recipe.width,
             without=recipe.without,
         )
-    size_px = recipe.size_px or suits.size_px
-    crop_px = min(size_px, max(256, 2.5 * suits.object_share * size_px))
-    return design, size_px, recipe.crop_px or max(math.ceil(crop_px / 32) * 32, 64)
+    return design
+
+
+def _pieces(suits: DataSummary, size_px: int) -> tuple[int, int]:
+    """The side of the pieces that are trained on, and how many an epoch cuts from each image.
+
+    Around a tiny object, a large piece is mostly ground: four small ones teach more for that work.
+    """
+    object_px = suits.object_shares[1] * size_px
+    if object_px <= PIECE_PX / 8 and size_px >= PIECE_PX:
+        return PIECE_PX // 2, 4
+    return max(math.ceil(min(size_px, max(PIECE_PX, 2.5 * object_px)) / 32) * 32, 64), 1
 
 
 @contextmanager
