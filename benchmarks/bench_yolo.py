@@ -1,6 +1,6 @@
 """The YOLO stage and `detect --model` against the usual numpy, OpenCV and ONNX Runtime code.
 
-Ultralytics is a peer too where it is installed, and only offline:
+`tiles` runs only the tiled jobs. Ultralytics is a peer too where it is installed, and only offline:
 
     unshare -n env YOLO_OFFLINE=1 PYTHONPATH=FOLDER python -m benchmarks.bench_yolo ultralytics
 """
@@ -27,7 +27,7 @@ from benchmarks.table import figure, report
 from benchmarks.timing import best_seconds, cli_seconds, script_seconds
 from prismd.messages import Frame, Sensor
 from prismd.pipeline.tracking import Tracker
-from prismd.pipeline.yolo.detector import YoloDetector
+from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from prismd.pipeline.yolo.stage import Yolo, YoloStage
 from prismd.sim.road import Road, RoadView
 from prismd.sim.road_dataset import SHOT
@@ -117,7 +117,7 @@ class TimedNetwork:
 
 
 def around_the_network(model, channels, rows, columns, dtype, goal):
-    detector, white = YoloDetector(model), WHITE[dtype]
+    detector, white = YoloDetector(model, YoloOptions(tile_px=0)), WHITE[dtype]
     detector.model.run = network = TimedNetwork(detector.model.run)
     data = (np.random.default_rng(0).random((channels, rows, columns), "f") * white).astype(dtype)
     sensor, image = Sensor(layout="planes", saturation=white), np.dstack(list(data))
@@ -135,6 +135,28 @@ def around_the_network(model, channels, rows, columns, dtype, goal):
         figure(f"Share of a frame outside YOLO, with tracking, {job}", share, "%", at_most=10)
 
 
+def tiled(model, data, sensor, name):
+    """Against the time that the same call spends in the runtime."""
+    stage, inside = Yolo(model=model).build(), []
+    onnx = stage._detector.model.onnx
+    run = onnx.run
+
+    def timed(*inputs, **named):
+        start = time.perf_counter()
+        outputs = run(*inputs, **named)
+        inside.append(time.perf_counter() - start)
+        return outputs
+
+    onnx.run, ratios = timed, []
+    for seq in range(4):
+        inside.clear()
+        start = time.perf_counter()
+        list(stage.process(Frame(source="", time_ns=0, seq=seq, data=data, sensor=sensor)))
+        ratios.append((time.perf_counter() - start) / sum(inside))
+    job = f"Tiled YOLO over the network's own time, {name}, {len(inside)} runs"
+    figure(job, np.median(ratios[1:]), "×", at_most=1.1)
+
+
 def tracking(count):
     """The peer only assigns by distance."""
     corners = np.random.default_rng(1).uniform(0, 4000, (count, 2))
@@ -145,7 +167,7 @@ def tracking(count):
 
 
 def from_a_mosaic(mosaic, size, peer, against):
-    stage = Yolo(model=SHIPPED, size_px=size).build()
+    stage = Yolo(model=SHIPPED, size_px=size, tile_px=0).build()
     frame = Frame(source="", time_ns=0, seq=0, data=mosaic, sensor=Sensor(layout="mosaic"))
     ours = best_seconds(lambda: list(stage.process(frame)), 20)
     limit = least_seconds(PFOD_FLOP_PER_PIXEL * size * 32 * -(-size * 2048 // 2448 // 32))
@@ -174,14 +196,16 @@ def on_files(folder, mosaic, count):
     files = [folder / f"{count}-{number}.tif" for number in range(count)]
     for file in files:
         tifffile.imwrite(file, mosaic)
-    ours = cli_seconds("detect", *files, "--model", SHIPPED, "--out", folder / str(count))
+    ours = cli_seconds(
+        "detect", *files, "--model", SHIPPED, "--tile-px", 0, "--out", folder / str(count)
+    )
     peer = script_seconds(SCRIPT, SHIPPED, *files)
     job = f"{count} 5 MP mosaic{'s' * (count > 1)} to boxes and pictures"
     report(job, ours, peer, via="CLI", against="polanalyser, ONNX Runtime")
 
 
 def through_the_daemon():
-    stage = f'{{ kind = "yolo", model = "{SHIPPED}" }}'
+    stage = f'{{ kind = "yolo", model = "{SHIPPED}", tile_px = 0 }}'
     with bench() as rig, rig.daemon('kind = "looped", images = true, rate_hz = 150', stage):
         before, start = rig.source(100)["frames_examined"], time.perf_counter()
         time.sleep(3)
@@ -194,6 +218,14 @@ def through_the_daemon():
 def main(folder):
     np.empty(30_000_000, np.uint8)  # malloc now keeps blocks this large, which the peers need
     mosaic = RoadView(Road(seed=2, rows=2048, columns=2448)).render(replace(SHOT, bits=8))
+    if "tiles" in sys.argv or len(sys.argv) == 1:
+        network = YoloNetwork(Design(architecture="yolov8n", channels=3, classes=80))
+        export(network, folder / "random.onnx", [*map(str, range(80))], 640)
+        photo = np.random.default_rng(0).integers(256, size=(3, 4000, 6000), dtype=np.uint8)
+        tiled(folder / "random.onnx", photo, Sensor(layout="planes"), "6000×4000 RGB, YOLOv8n")
+        tiled(SHIPPED, mosaic, Sensor(layout="mosaic"), "5 MP mosaic, PFOD-Net at 320 px")
+    if "tiles" in sys.argv:
+        return
     for size in 320, 640:
         (against_ultralytics if "ultralytics" in sys.argv else against_the_runtime)(mosaic, size)
     if "ultralytics" in sys.argv:

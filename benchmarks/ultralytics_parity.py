@@ -82,7 +82,7 @@ def compare(name, folder):
     model = YOLO(folder / "model.pt").export(format="onnx", **options)
     theirs, ours = (
         YOLO(model, task="detect"),
-        YoloDetector(Path(model), YoloOptions(max_detections=300)),
+        YoloDetector(Path(model), YoloOptions(max_detections=300, tile_px=0)),
     )
     count, unmatched, box_error, score_error = 0, 0, 0.0, 0.0
     for path in images:

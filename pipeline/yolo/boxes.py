@@ -56,12 +56,13 @@ def _survivors(
     return chosen[:count]
 
 
-def not_within(boxes: Array, others: Array) -> Array:
-    """The boxes that don't lie mostly within one of the others of their class."""
+def not_within(boxes: Array, others: Array, stronger: bool = False) -> Array:
+    """The boxes that don't lie mostly within one of the (`stronger`) others of their class."""
 
     def within(box: Array) -> bool:
         sides = np.minimum(box[2:4], others[:, 2:4]) - np.maximum(box[:2], others[:, :2])
         covers = sides.clip(0).prod(axis=1) >= SAME_OBJECT * (box[2:4] - box[:2]).prod()
+        covers &= others[:, 4] >= box[4] * stronger
         return bool((covers & (others[:, 5] == box[5])).any())
 
     kept: Array = boxes[[not within(box) for box in boxes]]

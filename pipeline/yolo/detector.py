@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from prismd.errors import InputError
 from prismd.messages import Array, Detection, Frame, Gap, Region, Sensor
-from prismd.pipeline.full_scale import image_scale
+from prismd.pipeline.full_scale import FullScale, image_scale
 from prismd.pipeline.onnx_model import Provider
 from prismd.pipeline.yolo.boxes import decode, suppress
 from prismd.pipeline.yolo.channels import Channels, channels_of, select
+from prismd.pipeline.yolo.exposure import unexposed
 from prismd.pipeline.yolo.letterbox import fit, letterbox
 from prismd.pipeline.yolo.model import ANY_IMAGE, Layout, YoloModel
-from prismd.pipeline.yolo.tiles import join, tile_windows
+from prismd.pipeline.yolo.tiles import MAX_SHRUNK, join, pyramid
 from prismd.settings import Settings
+
+SAMPLE_STEP_PX = 8
+"""The exposure is checked at every so many of the network's pixels."""
 
 
 class YoloOptions(Settings):
@@ -42,12 +46,20 @@ class YoloOptions(Settings):
     """The depth of the data. By default, white is the sensor's saturation level."""
     size_px: int | None = Field(None, ge=32, le=8192)
     """For a model of dynamic size, what the longer side is resized to. By default its own."""
-    tile_px: int | None = Field(None, ge=32, le=8192)
-    """Also search tiles of this side, in the frame's pixels, so that small objects survive."""
+    tile_px: int | None = Field(None, ge=0, le=8192)
+    """A large frame is searched in tiles too, so that small objects survive. By default they show
+    it at the model's own scale. Larger ones are faster, and 0 searches the shrunk frame alone."""
     tile_overlap: float = Field(0.2, ge=0, le=0.75)
     """The share of a tile that its neighbour sees too."""
     layout: Layout | None = None
     """The layout of the model's output, needed only where it is ambiguous."""
+
+    @field_validator("tile_px")
+    @classmethod
+    def _not_tiny(cls, side: int | None) -> int | None:
+        if side and side < 32:
+            raise ValueError("must be 32 or more, or 0 for no tiles")
+        return side
 
 
 class YoloResult(NamedTuple):
@@ -57,10 +69,16 @@ class YoloResult(NamedTuple):
     """About how many pixels were NaN in every channel."""
     overflowed: bool = False
     """Whether there may be more objects than could be reported."""
+    unexposed: tuple[int, Region | None] = 0, None
+    """About how many pixels were clipped or black, and the box around them."""
 
     def gaps(self, first: Frame, count: int = 1) -> Iterator[Gap]:
         if pixels := self.blind_pixels:
             yield first.gap("masked", "saturated or without data", count=count, pixels=pixels)
+        pixels, box = self.unexposed
+        if pixels:
+            box = None if first.sensor.layout == "line" else box
+            yield first.gap("masked", "clipped or black", count=count, pixels=pixels, box=box)
         if self.overflowed:
             detail = f"the limit of {len(self.boxes)} detections was reached; there may be more"
             yield first.gap("failed", detail, count=count)
@@ -80,20 +98,26 @@ class YoloDetector:
             )
         self._canvas, self._padding = np.empty(0, np.float32), object()
 
-    def __call__(self, data: Array, sensor: Sensor = ANY_IMAGE) -> YoloResult:
-        """Search (rows, columns) or (planes, rows, columns), which `sensor` may describe."""
-        options, channels = self.options, self.channels(data, sensor)
-        rows, columns = shape = channels.stack.shape[1], channels.stack.shape[2]
-        windows = [(0, 0, columns, rows)]
-        if options.tile_px and max(shape) > options.tile_px:
-            windows += tile_windows(shape, options.tile_px, options.tile_overlap)
+    def __call__(
+        self, data: Array, sensor: Sensor = ANY_IMAGE, fill: float | None = None
+    ) -> YoloResult:
+        """Search (rows, columns) or (planes, rows, columns), which `sensor` may describe.
+
+        Pixels of `fill` are the caller's to report, and don't count as black.
+        """
+        options, (channels, scale) = self.options, self.channels(data, sensor)
+        shape = channels.stack.shape[1], channels.stack.shape[2]
+        windows, shrunk = self.views(shape, sensor)
         found = [self._search(channels, window) for window in windows]
         boxes = found[0].boxes
         if len(found) > 1:
             boxes = join([each.boxes for each in found], windows, shape)
             boxes = self._suppress(boxes, min(self._iou, 0.5))  # two views agree less than anchors
         overflowed = len(boxes) > options.max_detections or any(each.overflowed for each in found)
-        return YoloResult(boxes[: options.max_detections], found[0].blind_pixels, overflowed)
+        sensor = sensor if fill is None else replace(sensor, ignore=fill)
+        step = round(SAMPLE_STEP_PX * shrunk)
+        lost = unexposed(data, sensor, scale, self.model.channels, self.planes, step)
+        return YoloResult(boxes[: options.max_detections], found[0].blind_pixels, overflowed, lost)
 
     def detection(self, frame: Frame, box: Sequence[float], track: int | None = None) -> Detection:
         x0, y0, x1, y1, score, label = box
@@ -111,14 +135,14 @@ class YoloDetector:
             track=track,
         )
 
-    def channels(self, data: Array, sensor: Sensor) -> Channels:
+    def channels(self, data: Array, sensor: Sensor) -> tuple[Channels, FullScale]:
         """What the model takes from an image, or an `InputError` that says why it can't."""
         ranks, least = ((2,), 2) if sensor.layout == "mosaic" else ((2, 3), 1)
         if data.dtype.kind not in "uif" or data.ndim not in ranks or min(data.shape) < least:
             raise InputError(f"an image of {data.dtype} and shape {data.shape} can't be searched")
         sensor = self.with_depth(sensor, data)
-        white = image_scale(sensor, data).white
-        return channels_of(data, sensor, white, self.model.channels, self.planes)
+        scale = image_scale(sensor, data)
+        return channels_of(data, sensor, scale.white, self.model.channels, self.planes), scale
 
     def bands(self, sensor: Sensor, count: int) -> tuple[list[int], Sensor]:
         """Which of a line's `count` bands the model takes, and what they mean as planes."""
@@ -131,10 +155,20 @@ class YoloDetector:
         deep = self.options.bits if data.dtype != np.uint8 else None
         return replace(sensor, saturation=2.0**deep - 1) if deep else sensor
 
-    def shrinks(self, shape: tuple[int, ...]) -> float:
-        """By what factor an image of this shape, or else its tile, is made smaller."""
-        sides = (min(side, self.options.tile_px or side) for side in shape[-2:])
-        return max(side / room for side, room in zip(sides, self.model.size, strict=True))
+    def views(self, shape: tuple[int, int], sensor: Sensor) -> tuple[list[Region], float]:
+        """The windows that are searched, and the factor by which the finest is made smaller."""
+        model, side = self.model, self.options.tile_px
+        if side is None:
+            usual = model.card.scale.shrunk or (2 if sensor.layout == "mosaic" else 1)
+            side = round(usual * max(model.size))
+            side = side if max(shape) > MAX_SHRUNK * side else 0
+        side = side or max(shape)
+        shrunk = max(min(each, side) / room for each, room in zip(shape, model.size, strict=True))
+        return pyramid(shape, side, self.options.tile_overlap), shrunk
+
+    def smallest_object_px(self, shrunk: float) -> int:
+        """About how many of a frame's pixels an object's longer side must span to be found."""
+        return math.ceil(shrunk * self.model.card.scale.smallest_px)
 
     def compile(self) -> None:
         """Run every kernel, so that the first real frame waits for none."""

@@ -1,6 +1,5 @@
 """Searching a whole file: without tracks, and with a guess at what the file does not state."""
 
-import copy
 import dataclasses
 import logging
 import math
@@ -19,8 +18,6 @@ from prismd.pipeline.yolo.detector import YoloDetector
 
 log = logging.getLogger(__name__)
 
-MAP_SHRUNK = 1.5
-"""A cube or map that would be shrunk by more than this is searched in tiles too."""
 BLOCK_VALUES = 2**22
 
 
@@ -32,17 +29,13 @@ class FileSearch:
         detector, blank = self._detector, list[Gap]()
         if cube.sensor.layout == "line":
             frame, blank = self._bands(cube)
-            if not detector.options.tile_px and detector.shrinks(frame.data.shape) > MAP_SHRUNK:
-                detector, tiled = copy.copy(detector), {"tile_px": max(detector.model.size)}
-                detector.options = detector.options.model_copy(update=tiled)
         else:
             frame = next((cube := self._as_in_training(cube)).frames())
-        found = detector(frame.data, frame.sensor)
-        if (shrunk := detector.shrinks(frame.data.shape)) > self._warn_above:
-            self._warn_above = shrunk
-            log.warning(
-                "%s was shrunk %.0f times; for small objects, set --tile-px", cube.name, shrunk
-            )
+        found = detector(frame.data, frame.sensor, fill=0 if blank else None)
+        _, shrunk = detector.views(frame.size_px[::-1], frame.sensor)
+        if shrunk > self._warn_above:
+            self._warn_above, least = shrunk, detector.smallest_object_px(shrunk)
+            log.warning("%s was shrunk, so objects under about %d px are missed", cube.name, least)
         detections = (detector.detection(frame, box) for box in found.boxes.tolist())
         return cube, chain(results, detections, found.gaps(frame), blank)
 

@@ -15,7 +15,7 @@ from prismd.pipeline.stage import Results, StageSettings
 from prismd.pipeline.tracking import Tracker
 from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from prismd.pipeline.yolo.files import FileSearch
-from prismd.pipeline.yolo.strips import Strips
+from prismd.pipeline.yolo.strips import Strips, strip_lines
 from prismd.settings import ConfigFile
 
 log = logging.getLogger(__name__)
@@ -89,9 +89,12 @@ class YoloStage:
         return True
 
     def _state(self, frame: Frame) -> State:
-        model, shape = self._detector.model, frame.data.shape
-        shrunk = self._detector.shrinks((shape[0],) * 2 if frame.sensor.layout == "line" else shape)
-        values = {"model": model.onnx.path.name, "provider": model.onnx.provider}
+        model, (columns, rows) = self._detector.model, frame.size_px
+        rows = strip_lines(frame) if frame.sensor.layout == "line" else rows
+        windows, shrunk = self._detector.views((rows, columns), frame.sensor)
+        values: dict[str, object] = {"model": model.onnx.path.name, "provider": model.onnx.provider}
+        values["smallest_object_px"] = self._detector.smallest_object_px(shrunk)
+        values |= {"tiles": len(windows) - 1} if len(windows) > 1 else {}
         values |= {"shrunk": f"{shrunk:.1f} times"} if shrunk > 1 else {}
         values |= {"trained_on": model.card.trained_on} if model.card.trained_on else {}
         if problem := fallback_problem(self._detector.options.provider, model.onnx.provider):

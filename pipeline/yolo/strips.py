@@ -13,6 +13,10 @@ from prismd.pipeline.yolo.detector import YoloDetector
 MIN_LINES, MAX_LINES = 64, 2048
 
 
+def strip_lines(line: Frame) -> int:
+    return min(max(len(line.data), MIN_LINES), MAX_LINES)
+
+
 class Strips:
     """A strip is as long as it is wide, and shares a quarter of its lines with the next.
 
@@ -37,7 +41,7 @@ class Strips:
         bands, self._sensor = self._detector.bands(line.sensor, line.data.shape[1])
         self._lines.append(replace(line, data=line.data[:, bands]))
         self._unsettled += 1
-        length = min(max(len(line.data), MIN_LINES), MAX_LINES)
+        length = strip_lines(line)
         if len(self._lines) >= length:
             yield from self._search(length // 8)
             self._lines = self._lines[-(length // 4) :]

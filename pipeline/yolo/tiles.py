@@ -9,6 +9,18 @@ from prismd.pipeline.yolo.boxes import not_within
 
 EDGE_PX = 2.0
 """A box this close to a tile's inner edge may be only part of its object."""
+MAX_SHRUNK = 1.5
+"""A frame up to this much larger than a tile is not cut up, unless tiles are asked for."""
+LEVEL_RATIO = 4
+
+
+def pyramid(shape: tuple[int, int], side: int, overlap: float) -> list[Region]:
+    """The whole frame, its tiles, and ever larger ones for objects that those would cut."""
+    windows = [(0, 0, shape[1], shape[0])]
+    while side < max(shape):
+        windows += tile_windows(shape, side, overlap)
+        side = LEVEL_RATIO * side if MAX_SHRUNK * LEVEL_RATIO * side < max(shape) else max(shape)
+    return windows
 
 
 def tile_windows(shape: tuple[int, int], side: int, overlap: float) -> list[Region]:
@@ -28,13 +40,15 @@ def tile_windows(shape: tuple[int, int], side: int, overlap: float) -> list[Regi
 
 
 def join(found: list[Array], windows: list[Region], shape: tuple[int, int]) -> Array:
-    """All windows' boxes, less the pieces of objects that some other window saw whole."""
+    """All windows' boxes, less the pieces of objects that some other window saw whole.
+
+    A piece ends at its tile's edge, or is a weaker part, such as a leg, of what overhangs the tile.
+    """
     outer = np.array([0, 0, shape[1], shape[0]])
-    cut = np.concatenate(
-        [
-            ((np.abs(boxes[:, :4] - window) < EDGE_PX) & (outer != window)).any(axis=1)
-            for boxes, window in zip(found, windows, strict=True)
-        ]
-    )
-    boxes = np.concatenate(found)
-    return np.concatenate([boxes[~cut], not_within(boxes[cut], boxes[~cut])])
+    seen = [(boxes, np.array(window)) for boxes, window in zip(found, windows, strict=True)]
+    cuts = [((abs(b[:, :4] - window) < EDGE_PX) & (outer != window)).any(1) for b, window in seen]
+    whole, kept = np.concatenate(found)[~np.concatenate(cuts)], []
+    for (boxes, window), cut in zip(seen, cuts, strict=True):
+        overhang = ((whole[:, :2] < window[:2]) | (whole[:, 2:4] > window[2:])).any(1)
+        kept += [not_within(boxes[~cut], whole[overhang], True), not_within(boxes[cut], whole)]
+    return np.concatenate(kept)

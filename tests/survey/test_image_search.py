@@ -40,9 +40,10 @@ def test_detect_finds_and_draws_what_a_raw_mosaic_shows(tmp_path):
     assert (np.ptp(picture, axis=2) > 100).sum() > 500  # the boxes are all that has colour
 
 
-def test_an_image_with_nothing_in_it_still_gets_its_files(tmp_path):
+def test_an_image_with_nothing_in_it_still_gets_its_files_and_is_a_gap_if_black(tmp_path):
     cv2.imwrite(tmp_path / "black.png", np.zeros((64, 64), np.uint8))
-    searcher(brightness_model(tmp_path / "m.onnx", 3), {})(tmp_path / "black.png", tmp_path)
+    search = searcher(brightness_model(tmp_path / "m.onnx", 3), {})
+    assert search(tmp_path / "black.png", tmp_path).pixels_missed == 64 * 64
     assert detections(tmp_path) == []
 
 
@@ -51,12 +52,12 @@ def test_chosen_bands_of_a_cube_are_searched(tmp_path):
     cube[8:16, 24:32, 2] = 0.9
     header = save_cube(tmp_path / "cube.hdr", cube, {"wavelength": [450, 550, 650, 750]})
     search = searcher(brightness_model(tmp_path / "m.onnx", 2), {"planes": ["450nm", "650nm"]})
-    search(header, tmp_path)
+    assert search(header, tmp_path).pixels_missed == 64 * 64 - 8 * 8
     assert [(d["label"], d["box"]) for d in detections(tmp_path)] == [("channel1", [24, 8, 32, 16])]
 
 
 def test_a_small_object_on_a_large_map_gets_its_position_and_a_hole_is_a_gap(tmp_path):
-    data = np.ones((4, 64, 448), np.uint8)
+    data = np.full((4, 64, 448), 30, np.uint8)
     data[0, 8:16, 24:32] = data[3, :, :400] = 255
     data[3, :, 400:] = 0
     place = {"crs": "EPSG:4326", "transform": rasterio.Affine(1e-5, 0, 30, 0, -1e-5, 50)}

@@ -12,7 +12,7 @@ from prismd.pipeline.yolo.boxes import suppress
 from prismd.pipeline.yolo.channels import channels_of
 from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from prismd.pipeline.yolo.letterbox import fit, letterbox
-from prismd.pipeline.yolo.tiles import join, tile_windows
+from prismd.pipeline.yolo.tiles import join, pyramid, tile_windows
 from tests.yolo_models import brightness_model
 
 PLANES = Sensor(layout="planes")
@@ -93,15 +93,33 @@ def test_a_piece_cut_by_a_tile_goes_only_if_its_object_was_seen_whole():
     windows = [(0, 0, 100, 100), (80, 0, 180, 100)]
     pieces = np.float32([[90, 10, 100, 20, 0.9, 0], [90, 60, 100, 70, 0.9, 0]])
     whole = np.float32([[90, 10, 130, 20, 0.8, 0]])
-    assert join([pieces, whole], windows, (100, 180))[:, 1:3].tolist() == [[10, 130], [60, 100]]
+    assert join([pieces, whole], windows, (100, 180))[:, 1:3].tolist() == [[60, 100], [10, 130]]
 
 
 def test_a_small_object_survives_only_with_tiles(tmp_path):
     path, frame = brightness_model(tmp_path / "m.onnx", 1), np.zeros((256, 512), np.uint8)
     frame[136:144, 328:336] = 255
-    assert not len(YoloDetector(path, YoloOptions(confidence=0.6))(frame).boxes)
-    tiled = YoloDetector(path, YoloOptions(confidence=0.6, tile_px=64, tile_overlap=0.5))
+    assert not len(YoloDetector(path, YoloOptions(confidence=0.6, tile_px=0))(frame).boxes)
+    tiled = YoloDetector(path, YoloOptions(confidence=0.6, tile_overlap=0.5))
     assert tiled(frame).boxes.tolist() == [[328, 136, 336, 144, 1, 0]]
+
+
+def test_a_weaker_part_of_what_overhangs_a_tile_is_no_object_of_its_own():
+    windows = [(0, 0, 180, 100), (0, 0, 100, 100)]
+    whole = np.float32([[50, 10, 150, 50, 0.8, 0], [10, 60, 90, 90, 0.8, 0]])
+    leg, sure, beside = [60, 20, 70, 30, 0.5, 0], [80, 20, 90, 30, 0.9, 0], [20, 70, 30, 80, 0.5, 0]
+    joined = join([whole, np.float32([leg, sure, beside])], windows, (100, 180))
+    assert joined[:, 0].tolist() == [50, 10, 80, 20]
+
+
+def test_an_object_of_any_size_is_whole_in_a_view_that_leaves_it_30_px():
+    windows = np.array(pyramid((4000, 6000), 640, 0.2))
+    shrunk = (windows[:, 2] - windows[:, 0]) / 640
+    random = np.random.default_rng(0)
+    for size in np.geomspace(30, 3900, 500):
+        corner = random.uniform(0, np.array([6000, 4000]) - size)
+        holds = ((windows[:, :2] <= corner) & (windows[:, 2:] >= corner + size)).all(1)
+        assert size / shrunk[holds].min() >= 30
 
 
 def test_channels_that_do_not_fit_are_refused(tmp_path):

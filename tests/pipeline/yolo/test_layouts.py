@@ -9,6 +9,7 @@ from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
 from tests.yolo_models import ANCHORS, brightness_model, constant_model
 
 IMAGE = np.zeros((3, 64, 128), np.uint8)  # halved, and padded by 16 rows
+WHOLE = YoloOptions(tile_px=0)
 
 
 def output(layout, classes):
@@ -29,7 +30,7 @@ def output(layout, classes):
 def test_each_layout_is_recognised_and_mapped_to_the_frame(tmp_path, layout, classes, named):
     metadata = {"names": {k: f"thing{k}" for k in range(classes)}} if named else {}
     detector = YoloDetector(
-        constant_model(tmp_path / "m.onnx", output(layout, classes), **metadata)
+        constant_model(tmp_path / "m.onnx", output(layout, classes), **metadata), WHOLE
     )
     assert detector.model.layout == layout
     assert detector.model.label(classes - 1) == f"{'thing' if named else 'class'}{classes - 1}"
@@ -48,7 +49,7 @@ def test_an_ambiguous_model_runs_only_once_its_layout_is_given(tmp_path):
     path = constant_model(tmp_path / "m.onnx", output("v8-transposed", 2))
     with pytest.raises(InputError, match=r"\[1, 84, 6\] is ambiguous.*set `layout`"):
         YoloDetector(path)
-    found = YoloDetector(path, YoloOptions(layout="v8-transposed"))(IMAGE)
+    found = YoloDetector(path, YoloOptions(layout="v8-transposed", tile_px=0))(IMAGE)
     assert found.boxes[:, 4:].tolist() == [[pytest.approx(0.72), 1]]
 
 
@@ -82,8 +83,8 @@ def test_yolov5_runs_beside_its_raw_maps_and_suppresses_as_it_does_itself(tmp_pa
     table[6, 0] += 6  # an overlap of 0.54
     maps = [np.zeros((3, side, side, 7)) for side in (8, 4, 2)]
     path = constant_model(tmp_path / "m.onnx", table, maps=maps, stride=32, names=["a", "b"])
-    assert len(YoloDetector(path)(IMAGE).boxes) == 1
-    assert len(YoloDetector(path, YoloOptions(iou=0.7))(IMAGE).boxes) == 2
+    assert len(YoloDetector(path, WHOLE)(IMAGE).boxes) == 1
+    assert len(YoloDetector(path, YoloOptions(iou=0.7, tile_px=0))(IMAGE).boxes) == 2
 
 
 @pytest.mark.parametrize(("rows", "full"), [(20, True), (19, False)])
@@ -123,7 +124,7 @@ def test_any_metadata_is_read_or_refused(tmp_path, key, text, cut):
 @pytest.mark.parametrize("count", [0, 1])
 def test_yolov7s_end_to_end_rows_have_the_class_before_the_score(tmp_path, count):
     rows = np.float32([[0, 30, 25, 50, 35, 1, 0.9], [1, 0, 0, 9, 9, 0, 0.9]])[: 2 * count]
-    detector = YoloDetector(listing_model(tmp_path / "m.onnx", rows))
+    detector = YoloDetector(listing_model(tmp_path / "m.onnx", rows), WHOLE)
     expected = np.array([[60, 18, 100, 38, 0.9, 1]])[:count]
     np.testing.assert_allclose(detector(IMAGE).boxes, expected, 1e-6)
     assert detector.model.most_boxes is None

@@ -9,7 +9,9 @@ from prismd.messages import Detection, Frame, Gap, Idle, Sensor, State
 from prismd.pipeline.stage import Chain, check_fit
 from prismd.pipeline.yolo.detector import YoloDetector
 from prismd.pipeline.yolo.stage import Yolo, YoloStage
-from tests.yolo_models import brightness_model
+from prismd.sim.road import NAMES, Road, RoadView
+from prismd.sim.road_dataset import SHOT
+from tests.yolo_models import SHIPPED, brightness_model
 
 
 @pytest.fixture
@@ -18,7 +20,7 @@ def settings(tmp_path):
 
 
 def image(seq, *corners):
-    data = np.zeros((64, 64), np.float32)
+    data = np.full((64, 64), 0.2, np.float32)
     for x, y in corners:
         data[y : y + 8, x : x + 8] = 1
     return Frame(
@@ -64,6 +66,65 @@ def test_what_was_not_examined_is_a_gap(settings):
     masked, full = run(stage, [blind, crowded], Gap)
     assert (masked.reason, masked.first, masked.pixels) == ("masked", 0, 16 * 64)
     assert (full.first, "limit of 2" in full.detail) == (1, True)
+
+
+def exposed(level, share, white=255, shape=(3, 512, 640), noise=0):
+    """A picture whose first `share` of the rows is at `level`."""
+    random = np.random.default_rng(0)
+    data = random.uniform(0.1, 0.5, shape) * white
+    lost = data[..., : round(share * shape[-2]), :]
+    lost[:] = level + random.normal(0, noise, lost.shape)
+    return data.clip(0).round().astype(np.uint8 if white == 255 else np.uint16)
+
+
+@pytest.mark.parametrize(
+    ("data", "sensor", "share"),
+    [
+        (exposed(255, 0.97), {}, 0.97),
+        (exposed(0, 1), {}, 1),
+        (exposed(0, 0.25), {}, 0.25),
+        (exposed(16, 1, noise=1), {}, 1),
+        (exposed(4080, 0.97, 4095), {"saturation": 4095}, 0.97),
+        (exposed(240, 0.5, 4095), {"saturation": 4095, "black_level": 240}, 0.5),
+        (exposed(255, 0.97, shape=(511, 639)), {"layout": "mosaic"}, 0.97),
+        (exposed(255, 0.01), {}, 0),
+        (exposed(128, 1), {}, 0),
+        (exposed(0, 0) // 6, {}, 0),
+    ],
+)
+def test_what_is_clipped_or_black_is_a_gap(data, sensor, share):
+    sensor = Sensor(**{"layout": "planes"} | sensor)
+    frame = Frame(source="a", time_ns=0, seq=0, data=data, sensor=sensor)
+    gaps = run(Yolo(model=SHIPPED).build(), [frame], Gap)
+    assert [(gap.reason, gap.detail) for gap in gaps] == [("masked", "clipped or black")] * (
+        share > 0
+    )
+    for gap in gaps:
+        assert gap.pixels / (512 * 640) == pytest.approx(share, abs=0.03)
+        assert gap.box == pytest.approx((0, 0, 640, 512 * share), abs=16)
+
+
+def test_no_polarisation_and_a_bright_s0_are_neither_black_nor_clipped(tmp_path):
+    sensor = Sensor(layout="planes", planes=("s0", "dolp"), saturation=1000)
+    data = np.float32([1500, 0])[:, None, None] * np.ones((64, 64), np.float32)
+    frame = Frame(source="a", time_ns=0, seq=0, data=data, sensor=sensor)
+    for plane in sensor.planes:
+        stage = Yolo(model=brightness_model(tmp_path / "m.onnx", 1), planes=(plane,)).build()
+        assert not run(stage, [frame], Gap)
+
+
+def test_a_large_frame_is_tiled_unless_the_operator_gives_up_small_objects():
+    mosaic, truth = RoadView(Road(seed=10)).labelled(SHOT)
+    data = np.pad(mosaic, [(1000, 488), (1400, 960)], constant_values=500)
+    sensor = Sensor(layout="mosaic", saturation=4095)
+    frame = Frame(source="a", time_ns=0, seq=0, data=data, sensor=sensor)
+    (person,) = truth[truth[:, 4] == NAMES.index("person"), :4] + [1400, 1000] * 2
+    for tile_px, smallest_px, seen in (None, 32, True), (0, 150, False):
+        state, *found = run(
+            Yolo(model=SHIPPED, tile_px=tile_px).build(), [frame], State | Detection
+        )
+        assert state.values["smallest_object_px"] == smallest_px
+        assert any(each.box == pytest.approx(person, abs=10) for each in found) == seen
 
 
 def test_a_network_that_overflows_gives_a_gap(settings):

@@ -6,6 +6,7 @@ import torch
 from prismd.errors import InputError
 from prismd.formats.yolo_dataset import open_dataset
 from prismd.pipeline.onnx_model import OnnxModel
+from prismd.pipeline.yolo.detector import YoloDetector
 from prismd.training.yolo import trainer
 from prismd.training.yolo.export import Deployed, export, load_weights, read_card
 from prismd.training.yolo.head import YoloNetwork
@@ -132,3 +133,20 @@ def test_a_resumed_run_ends_as_an_unbroken_one(squares, tmp_path, monkeypatch):
 def test_a_network_that_does_not_fit_is_refused(squares, tmp_path, change, reason):
     with pytest.raises(InputError, match=reason):
         trainer.train(squares, tmp_path / "m.onnx", TINY.model_copy(update=change))
+
+
+@pytest.mark.parametrize(("object_px", "piece_px", "steps"), [(5, 128, 8), (60, 256, 2)])
+def test_tiny_objects_are_learnt_from_more_and_smaller_pieces(
+    squares, tmp_path, monkeypatch, object_px, piece_px, steps
+):
+    for number in range(16):
+        cv2.imwrite(tmp_path / f"{number}.png", np.full((320, 320), 50, np.uint8))
+        (tmp_path / f"{number}.txt").write_text(f"0 0.5 0.5 {object_px / 320} {object_px / 320}")
+    sides = []
+    monkeypatch.setattr(Learner, "learn", lambda _, x, *__: sides.append(x.shape[-1]) or x.sum())
+    trainer.train(squares, tmp_path / "m.onnx", Recipe(width=0.25, epochs=1, batch=8))
+    assert sides == [piece_px] * steps
+    detector = YoloDetector(tmp_path / "m.onnx")
+    windows, shrunk = detector.views((2000, 2000), squares.sensor)
+    assert windows[1] == (0, 0, 320, 320)
+    assert detector.smallest_object_px(shrunk) == pytest.approx(object_px, abs=1)
