@@ -1,14 +1,15 @@
 """How well materials are found: on simulated grassland, in empty scenes and in real images.
 
-    python -m benchmarks.materials grassland | empty | real FOLDER
+    python -m benchmarks.materials grassland | empty | real FOLDER | picked FOLDER
 
 FOLDER has a folder for each scene, with the colour images 000.png, 045.png, 090.png and 135.png.
-Nothing was chosen or tuned on the seeds used here.
+Nothing was chosen or tuned on the seeds used here, but `closeness` was designed on those scenes.
 """
 
 import logging
 import sys
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -19,6 +20,7 @@ from prismd.evaluation.metrics import Curve, Truth
 from prismd.pipeline.materials.bands import Sweep, band_distances
 from prismd.sim.camouflage import TARGETS, laboratory
 from prismd.sim.grassland import Grassland
+from tests.pipeline.materials import real_scenes
 from tests.pipeline.materials.reference import ANGLES, SWEEP_NM, images_of, laboratory_prior
 
 FIRST_SEED, SCENES, EMPTY_SCENES = 1_000, 6, 200
@@ -63,7 +65,6 @@ class Table:
 
     def compare(self, truth, images, target, inputs):
         self.find("closeness", truth, images, target)
-        self.find("closeness, no test of colour", truth, images, target, max_colour_error=10)
         self.find("SPDB-ECEM", truth, images, target, method="spdb-ecem")
         self.find("SPDB-ECEM, no absolute test", truth, images, target, **published())
         for name in inputs:
@@ -127,17 +128,16 @@ def grassland():
 
 
 def empty():
-    """Every scene is searched for all three materials."""
+    """Every scene is searched for all three materials. `spdb-ecem` reports no more than this."""
     (priors, bands, union), counts = plans(), defaultdict(int)
     for seed in range(2 * FIRST_SEED, 2 * FIRST_SEED + EMPTY_SCENES):
         scene = images_of(Grassland(seed=seed, targets=()).build(), union)
         for name, prior in priors.items():
             for plan, bands_nm in ("four bands", bands[name]), ("all bands", [*union, 700]):
                 images, target = chosen(scene, union, prior, bands_nm)
-                for method in "closeness", "spdb-ecem":
-                    found = prismd.find_materials(images, {name: target}, method=method)[name]
-                    counts[method, plan] += len(found.detections)
-                    counts["not examined"] += not found.examined
+                found = prismd.find_materials(images, {name: target})[name]
+                counts[plan] += len(found.detections)
+                counts["not examined"] += not found.examined
     print(f"detections in {EMPTY_SCENES} empty scenes:", dict(counts))
 
 
@@ -148,15 +148,6 @@ def real(folder):
     """
     table, rng, false = Table(), np.random.default_rng(3 * FIRST_SEED), []
     twice = np.deg2rad(2 * np.array(ANGLES))[:, None]
-
-    def images(analysed):
-        result = prismd.stokes(analysed)
-        return np.array(
-            [
-                *np.moveaxis(result.s0 / 2, 2, 0),
-                *(p[..., 1] for p in (result.p1, result.p2, result.dolp)),
-            ]
-        )
 
     for scene in sorted(path.parent for path in Path(folder).glob("*/000.png")):
         counts = np.array([cv2.imread(str(scene / f"{a:03}.png"))[..., ::-1] for a in ANGLES], "f4")
@@ -181,14 +172,68 @@ def real(folder):
                 piece = piece + rng.normal(0, step, mixed[:, disc].shape)
                 mixed[:, disc] = fill * piece + (1 - fill) * counts[:, disc] * step
                 mask |= disc
-            table.compare(Truth.of(mask), images(mixed), target, ["concatenated"])
+            table.compare(Truth.of(mask), real_scenes.images_of(mixed), target, ["concatenated"])
             false.append(
-                len(prismd.find_materials(images(ground), {name: target})[name].detections)
+                len(
+                    prismd.find_materials(real_scenes.images_of(ground), {name: target})[
+                        name
+                    ].detections
+                )
             )
     table.show()
     print("closeness on the untouched scenes, detections for each scene and material:", false)
 
 
+def picked(folder):
+    """The scenes' own materials, each with priors from three places, against the RGB angle.
+
+    Small objects are the scenes shrunk, and discs of one scene's materials set into the other.
+    """
+    rng, rows, sources = np.random.default_rng(4 * FIRST_SEED), defaultdict(list), {}
+    scenes = {name: real_scenes.analysed(Path(folder) / name) for name in real_scenes.OUTLINES}
+
+    def compare(row, images, target, truth):
+        found = prismd.find_materials(images, {"": target})[""]
+        scores = found.score, *(real_scenes.colour_angle(images, target, px) for px in (0, 1, 2.5))
+        places = [(int(each.y), int(each.x)) for each in found.detections]
+        hits = {truth.objects[at] for at in places} - {0}
+        counts = len(hits), sum(truth.background[at] for at in places)
+        rows[row].append([*(Curve.of(each, truth).average_precision for each in scores), *counts])
+
+    for scene, analysed in scenes.items():
+        sizes = {
+            factor: real_scenes.images_of(
+                np.array([real_scenes.shrink(x, factor) for x in analysed])
+            )
+            for factor in (1, 4, 10)
+        }
+        for name in real_scenes.OUTLINES[scene]:
+            inner = real_scenes.truth_of(scene, name, sizes[1]).target.view("u1")
+            places = np.argwhere(cv2.erode(inner, np.ones((21, 21)), borderValue=0))
+            targets = [real_scenes.prior_at(analysed, *at) for at in rng.choice(places, 3)]
+            sources[scene, name] = places, targets[0]
+            for factor, images in sizes.items():
+                truth = real_scenes.truth_of(scene, name, images, factor)
+                for target in targets:
+                    compare(f"shrunk {factor} times", images, target, truth)
+            rows[name] = rows["shrunk 1 times"][-3:]
+    for size, (scene, name) in product((4, 6, 10), sources):
+        (places, target), (host,) = sources[scene, name], scenes.keys() - {scene}
+        mixed = scenes[host][:, -540:, :720].copy()
+        mask = np.zeros(mixed.shape[1:3], bool)
+        disc = np.nonzero(np.hypot(*np.mgrid[:size, :size] - (size - 1) / 2) <= size / 2)
+        for cell, (y, x) in enumerate(rng.choice(places, 4)):
+            at = disc[0] + rng.integers(20, 500), disc[1] + 180 * cell + rng.integers(20, 150)
+            mixed[:, *at], mask[at] = scenes[scene][:, disc[0] + y, disc[1] + x], True
+        images = real_scenes.images_of(mixed)
+        compare(f"four discs of {size} px", images, target, Truth.of(mask, margin=1))
+    print(f"{'':22}AP: closeness, angle blurred by 0, 1, 2.5 px; a search's objects found, false")
+    for name, values in rows.items():
+        print(f"{name:22}", *(f"{each:7.3f}" for each in np.mean(values, 0)))
+
+
 if __name__ == "__main__":
     logging.getLogger("prismd").setLevel(logging.ERROR)  # every scene has some masked pixels
-    {"grassland": grassland, "empty": empty, "real": real}[sys.argv[1]](*sys.argv[2:])
+    {"grassland": grassland, "empty": empty, "real": real, "picked": picked}[sys.argv[1]](
+        *sys.argv[2:]
+    )

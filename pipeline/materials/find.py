@@ -14,27 +14,30 @@ from prismd.errors import InputError
 from prismd.formats.validity import HUGE
 from prismd.messages import Array, Detection
 from prismd.pipeline.compute.buffers import read_only
-from prismd.pipeline.materials.closeness import Patches
+from prismd.pipeline.materials.closeness import Surfaces
 from prismd.pipeline.materials.spdb_ecem import SpdbEcem, SpdbOptions, t_otsu
 from prismd.pipeline.polarimetry.polarimeter import numbers
 from prismd.settings import Settings, validated
 
 MAX_BANDS = 64
-OUTLINE = 0.4
-"""An object reaches as far as its closeness stays above this."""
+OUTLINE, EXTENT = 0.4, 0.3
+"""A pixel is marked above the first closeness. An object reaches as far as the second holds."""
+DOUBT, CORE_DEPTH = 5.0, 0.1
+"""Texture makes small look-alikes, so an object must pass by `DOUBT` standard errors, over the
+pixels that come within `CORE_DEPTH` of passing."""
 
 
 class MaterialOptions(Settings):
     method: Literal["closeness", "spdb-ecem"] = "closeness"
     """`spdb-ecem` is the published detector; `closeness` is more accurate and faster."""
-    size_px: int = Field(16, ge=2, le=512)
-    """The width of the smallest object to find. Less finds smaller ones, and more false ones."""
+    size_px: int = Field(4, ge=2, le=512)
+    """The width of the smallest object to find. From 8, images are binned, which is faster."""
     min_closeness: float = Field(0.6, ge=0, lt=1)
-    """The absolute test: an object's closeness to its target, over a square of `size_px`, must
-    reach this. 0 switches it off, and `spdb-ecem` then reports something in every scene."""
-    max_colour_error: float = Field(0.15, gt=0, le=10)
-    """The absolute test also needs the object's bands to match the target's within this share, as
-    an RMS, apart from their brightness and from what its surroundings add."""
+    """The absolute test: an object's closeness to its target must reach this, or a little more if
+    it is small. 0 switches it off, and `spdb-ecem` then reports something in every scene."""
+    max_colour_error: float = Field(0.2, gt=0, le=10)
+    """Bands that differ from the target's by this share, as an RMS, have no closeness left, apart
+    from their brightness and from what the scene's texture and background add."""
     spdb: SpdbOptions = SpdbOptions()
 
 
@@ -67,7 +70,7 @@ def examine(
     planes = [_plane(image) for image in images]
     if not 4 <= len(planes) <= MAX_BANDS + 3 or len({plane.shape for plane in planes}) > 1:
         raise InputError(f"give 1 to {MAX_BANDS} bands, then P1, P2 and DoLP, all of one size")
-    patches = Patches(planes, options.size_px)
+    surfaces = Surfaces(planes, options.size_px)
     spdb = SpdbEcem(planes, options.spdb) if options.method == "spdb-ecem" else None
     invalid = ~reduce(np.logical_and, map(np.isfinite, planes))
     results = {}
@@ -75,21 +78,19 @@ def examine(
         target = numbers(f"target {label}", given).astype(float)
         if target.shape != (len(planes),) or not (abs(target) < HUGE).all():
             raise InputError(f"the target {label} needs a number for each of {len(planes)} images")
-        closeness = patches.closeness(target)
-        if closeness is None:
+        if not (mapped := surfaces.closeness(target, options.max_colour_error)):
             nothing = np.full(invalid.shape, np.nan, np.float32)
             results[label] = MaterialResult(nothing, np.zeros_like(invalid), [], examined=False)
             continue
-        if spdb:
-            score = spdb.score(target)
-            mask = t_otsu(score, options.spdb.min_threshold)
-        else:
-            score = patches.enlarged(closeness)
-            mask = score >= min(OUTLINE, options.min_closeness or 1)
-            np.copyto(score, np.nan, where=invalid)
-        results[label] = MaterialResult(
-            score, *_objects(mask, patches, closeness, target, label, options)
-        )
+        score = surfaces.enlarged(mapped[0])
+        parts = score >= min(EXTENT, options.min_closeness or OUTLINE)
+        np.copyto(score, np.nan, where=invalid)
+        marked = score >= min(OUTLINE, options.min_closeness or 1)
+        if spdb:  # its mask is speckled, so closeness says which specks are one object
+            marked = t_otsu(score := spdb.score(target), options.spdb.min_threshold)
+            parts = parts if options.min_closeness else marked
+        found = _objects(parts, marked, *mapped, surfaces.bin, label, options)
+        results[label] = MaterialResult(score, *found)
     return results
 
 
@@ -102,32 +103,35 @@ def _plane(image: ArrayLike) -> Array:
 
 
 def _objects(
-    mask: Array,
-    patches: Patches,
+    parts: Array,
+    marked: Array,
     closeness: Array,
-    target: Array,
+    spread: float,
+    binned_by: int,
     label: str,
     options: MaterialOptions,
 ) -> tuple[Array, list[Detection]]:
-    """The connected parts of the mask that pass the absolute test, each at its closest point."""
-    sustained = patches.sustained(closeness)
-    binned = np.nonzero(sustained >= (options.min_closeness or -np.inf))
-    strengths, (rows, columns) = sustained[binned], map(patches.pixel, binned)
-    inside = np.flatnonzero(mask[rows, columns])
-    kept = np.zeros_like(mask)
+    """The `marked` pixels of the connected `parts` that pass the absolute test, and their peaks."""
+    sustained = cv2.medianBlur(closeness, 3)  # so that no lone pixel or thin fringe is an object
+    least = options.min_closeness or -np.inf
+    core = np.nonzero(sustained >= least - CORE_DEPTH)
+    strengths, (rows, columns) = sustained[core], (i * binned_by + binned_by // 2 for i in core)
+    inside, kept = np.flatnonzero(parts[rows, columns]), np.zeros_like(parts)
     if not len(inside):
         return kept, []
-    _, parts, boxes, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    _, numbered, boxes, _ = cv2.connectedComponentsWithStats(parts.view(np.uint8))
     ranked = inside[np.argsort(-strengths[inside], kind="stable")]
-    found, first = np.unique(parts[rows[ranked], columns[ranked]], return_index=True)
+    numbers = numbered[rows[ranked], columns[ranked]]
+    _, first, counts = np.unique(numbers, return_index=True, return_counts=True)
     detections = []
-    for number, best in zip(found, ranked[first], strict=True):
-        place, most = (binned[0][best], binned[1][best]), options.max_colour_error
-        if options.min_closeness and patches.colour_error(target, *place) > most:
+    for number, best, count in zip(numbers[first], ranked[first], counts, strict=True):
+        left, top, width, height, _ = boxes[number].tolist()
+        window = np.s_[top : top + height, left : left + width]
+        own = (numbered[window] == number) & marked[window]
+        if strengths[best] < least + DOUBT * spread / np.sqrt(count) or not own.any():
             continue
-        x, y, width, height, pixels = boxes[number].tolist()
-        window = np.s_[y : y + height, x : x + width]
-        kept[window] |= parts[window] == number
+        kept[window] |= own
+        x, y, width, height = cv2.boundingRect(own.view(np.uint8))
         detection = Detection(
             source="",
             time_ns=0,
@@ -136,9 +140,9 @@ def _objects(
             score=float(strengths[best]),
             x=float(columns[best]) + 0.5,
             y=float(rows[best]) + 0.5,
-            box=(x, y, x + width, y + height),
+            box=(left + x, top + y, left + x + width, top + y + height),
             method=options.method,
-            pixels=pixels,
+            pixels=int(own.sum()),
         )
         detections.append(detection)
     return kept, detections

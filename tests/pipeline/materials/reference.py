@@ -105,24 +105,13 @@ def local_mean(image):
     return mean
 
 
-def closeness(images, target, size_px):
-    """On the binned pixels of a scene that is valid everywhere, and has under 16,384 of them."""
-    step, bands = size_px // 8, len(images) - 3
-    _, rows, columns = images.shape
-    small = images[:-1].reshape(-1, rows // step, step, columns // step, step).mean((2, 4))
-    floor, sigma = 0.03 * small[:bands].mean(), size_px / 6.5 / step
-    small[:bands] = np.log(small[:bands] + floor)
-    small = ndimage.gaussian_filter(small, sigma, mode="mirror", truncate=2.5, axes=(1, 2))
-    x = np.r_[small[:bands], np.hypot(*small[bands:])[None]].reshape(bands + 1, -1).T
-    d = np.r_[np.log(target[:bands] + floor), np.hypot(*target[bands:-1])]
-    errors = np.diag([0.005**2] * bands + [0.01**2 + (0.3 * d[-1]) ** 2])
-    errors[:bands, :bands] += 0.3**2
-
-    def norm(v):
-        return np.sqrt((v @ precision * v).sum(-1))
-
-    ground = x
-    for _ in range(3):
-        mean, precision = ground.mean(0), np.linalg.inv(np.cov(ground.T, bias=True) + errors)
-        ground = x[norm(x - mean) <= norm(x - d)]
-    return (1 - norm(x - d) / norm(mean - d)).reshape(small.shape[1:])
+def smoothed(planes, valid):
+    """Each pixel is the mean of its column, then its row, weighted by the links between; twice."""
+    for _ in range(4):
+        steps = np.sqrt(np.mean(np.diff(planes, axis=1) ** 2, 0))
+        costs = 1 / 16 + (steps - 0.3).clip(0) / 0.5 + 1000 * ~(valid[1:] & valid[:-1])
+        along = np.pad(costs.cumsum(0), [(1, 0), (0, 0)])
+        weights = np.exp(-abs(along[:, None] - along))
+        planes = np.einsum("yzx,kzx->kxy", weights / weights.sum(1, keepdims=True), planes)
+        valid = valid.T
+    return planes

@@ -6,21 +6,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import ndimage
 
 import prismd
 from prismd.errors import InputError
+from prismd.evaluation.metrics import Curve
 from prismd.messages import Detection, Gap, Scores
 from prismd.pipeline.materials.bands import band_distances, choose_bands
-from prismd.pipeline.materials.closeness import Patches
 from prismd.pipeline.materials.find import MaterialOptions
 from prismd.pipeline.materials.priors import Prior, read_prior, write_prior
+from prismd.pipeline.materials.smoothing import smoothed
 from prismd.pipeline.materials.spdb_ecem import SpdbEcem, SpdbOptions, t_otsu
 from prismd.pipeline.materials.stage import MaterialsStage
 from prismd.pipeline.polarimetry.analysers import read_matrix
 from prismd.pipeline.polarimetry.stage import StokesSettings, StokesStage
 from prismd.sim.camouflage import TARGETS, laboratory
 from prismd.sim.grassland import Grassland
-from tests.pipeline.materials import reference
+from tests.pipeline.materials import real_scenes, reference
 from tests.pipeline.polarimetry.odd import odd_arrays
 
 BANDS_NM = [460, 480, 530, 540, 620, 670]
@@ -89,7 +91,6 @@ def test_among_red_things_an_orange_one_is_not_taken_for_a_green_target():
             for each in prismd.find_materials(images, target, **options)["net"].detections
         ]
 
-    assert places(max_colour_error=10) == [False, True]
     assert places() == [True]
 
 
@@ -210,10 +211,52 @@ def test_columns_are_found_by_their_names(tmp_path):
     assert_allclose(read_prior(tmp_path / "net.csv").rows, [[700, 0.2, 0.3, 0.4, 0.5]])
 
 
-@pytest.mark.parametrize("size_px", [8, 16, 24])
-def test_closeness_follows_its_formula(size_px):
-    images = np.random.default_rng(size_px).uniform(0.05, 0.3, (7, 96, 120))
-    target = np.array([0.1, 0.4, 0.05, 0.3, 0.4, -0.2, 0.45])
-    images[:, 30:54, 40:64] = target[:, None, None]
-    ours = Patches([*images.astype("f4")], size_px).closeness(target)
-    np.testing.assert_allclose(ours, reference.closeness(images, target, size_px), atol=1e-3)
+def test_smoothing_follows_its_formula():
+    rng = np.random.default_rng(0)
+    planes, valid = rng.normal(0, 0.3, (3, 37, 50)), rng.random((37, 50)) > 0.05
+    planes[:, 10:20, 5:30] += 2
+    expected = reference.smoothed(planes, valid)
+    assert_allclose(smoothed(planes.astype("f4"), valid), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["closeness", "spdb-ecem"])
+def test_six_pieces_give_six_detections(method):
+    view = Grassland(seed=52).build()
+    found = prismd.find_materials(reference.images_of(view, BANDS_NM), VECTORS, method=method)
+    pieces = ndimage.label(view.truth)[0]
+    hits = [pieces[int(d.y), int(d.x)] for each in found.values() for d in each.detections]
+    assert sorted(hits) == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(("width", "size_px"), [(4, 4), (5, 4), (9, 4), (60, 4), (32, 16)])
+def test_an_object_of_any_size_is_found_and_a_thin_line_is_not(width, size_px):
+    green, rng = np.array([0.06, 0.11, 0.05]), np.random.default_rng(0)
+    scene = np.full((3, 200, 200), 0.1)
+    scene[:, 48 : 48 + width, 80 : 80 + width] = scene[:, 180:181] = 0.85 * green[:, None, None]
+    images = np.r_[scene, np.zeros((3, 200, 200))] + rng.normal(0, 0.004, (6, 200, 200))
+    found = prismd.find_materials(images, {"net": [*green, 0, 0, 0]}, size_px=size_px)["net"]
+    (only,) = found.detections
+    assert only.box == pytest.approx((80, 48, 80 + width, 48 + width), abs=size_px // 4)
+
+
+@pytest.mark.parametrize("bands", [3, 48])
+def test_light_of_a_slightly_other_colour_is_forgiven_with_any_number_of_bands(bands):
+    target, images = np.linspace(0.05, 0.3, bands), np.zeros((bands + 3, 64, 64))
+    images[:bands] = 0.1
+    images[:bands, 20:30, 20:30] = (target * np.linspace(0.93, 1.07, bands))[:, None, None]
+    assert len(prismd.find_materials(images, {"a": [*target, 0, 0, 0]})["a"].detections) == 1
+
+
+def test_on_real_objects_closeness_beats_the_colour_angle_and_reports_each_once(data):
+    analysed = real_scenes.analysed(data / "four-angle/lmmse1")
+    images, gains = real_scenes.images_of(analysed), []
+    for name in "cake", "pink sweet", "melon":
+        truth = real_scenes.truth_of("lmmse1", name, images)
+        y, x = np.median(np.nonzero(truth.target), axis=1).astype(int)
+        target = real_scenes.prior_at(analysed, y, x)
+        for method in "spdb-ecem", "closeness":
+            found = prismd.find_materials(images, {name: target}, method=method)[name]
+            assert sum(truth.target[int(d.y), int(d.x)] for d in found.detections) == 1
+        scores = found.score, real_scenes.colour_angle(images, target, 2.5)
+        gains.append(np.subtract(*(Curve.of(each, truth).average_precision for each in scores)))
+    assert min(gains) > 0 and np.mean(gains) > 0.1
