@@ -25,9 +25,9 @@ BRIGHTNESS_ERROR, GLOSS_ERROR = 0.25, 0.4
 DOLP_ERROR = 0.035
 MIXED_SHARE = 0.11
 """How much of the background an object's pixels usually hold."""
-SHADE_STEP, COLOUR_STEP, POLARISATION_STEP = 0.1, 0.015, 0.045
+SHADE_STEP, COLOUR_STEP, POLARISATION_STEP = 0.1, 0.01, 0.025
 """Differences between neighbours that are no edge, however clean the scene."""
-TEXTURE_PX, TEXTURE_WEIGHT = 8, 1.5
+TEXTURE_PX, TEXTURE_WEIGHT = 4, 6.0
 """N is this multiple of the covariance of differences over this distance."""
 HOLE_PX = 7
 """Narrower glints, cracks and blades of grass count as the object around them."""

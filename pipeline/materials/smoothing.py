@@ -14,7 +14,7 @@ from prismd.pipeline.compute.buffers import recycled
 from prismd.pipeline.compute.row_bands import in_bands
 from prismd.pipeline.jit import kernel
 
-REACH_PX = 16.0
+REACH_PX = 12.0
 """On an even surface, weights fall by 1/e over this distance."""
 EVEN_STEP, EDGE_STEP = 0.3, 0.5
 """An RMS step between neighbours up to the first is no edge; each second more weakens by 1/e."""

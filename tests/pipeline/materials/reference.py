@@ -109,7 +109,7 @@ def smoothed(planes, valid):
     """Each pixel is the mean of its column, then its row, weighted by the links between; twice."""
     for _ in range(4):
         steps = np.sqrt(np.mean(np.diff(planes, axis=1) ** 2, 0))
-        costs = 1 / 16 + (steps - 0.3).clip(0) / 0.5 + 1000 * ~(valid[1:] & valid[:-1])
+        costs = 1 / 12 + (steps - 0.3).clip(0) / 0.5 + 1000 * ~(valid[1:] & valid[:-1])
         along = np.pad(costs.cumsum(0), [(1, 0), (0, 0)])
         weights = np.exp(-abs(along[:, None] - along))
         planes = np.einsum("yzx,kzx->kxy", weights / weights.sum(1, keepdims=True), planes)
