@@ -22,7 +22,7 @@ from prismd.settings import Settings, validated
 MAX_BANDS = 64
 OUTLINE, EXTENT = 0.4, 0.3
 """A pixel is marked above the first closeness. An object reaches as far as the second holds."""
-DOUBT, CORE_DEPTH = 5.0, 0.1
+DOUBT, CORE_DEPTH = 7.0, 0.1
 """Texture makes small look-alikes, so an object must pass by `DOUBT` standard errors, over the
 pixels that come within `CORE_DEPTH` of passing."""
 
@@ -35,7 +35,7 @@ class MaterialOptions(Settings):
     min_closeness: float = Field(0.6, ge=0, lt=1)
     """The absolute test: an object's closeness to its target must reach this, or a little more if
     it is small. 0 switches it off, and `spdb-ecem` then reports something in every scene."""
-    max_colour_error: float = Field(0.15, gt=0, le=10)
+    max_colour_error: float = Field(0.18, gt=0, le=10)
     """Bands that differ from the target's by this share, as an RMS, have no closeness left, apart
     from their brightness and from what the scene's texture and background add."""
     spdb: SpdbOptions = SpdbOptions()
