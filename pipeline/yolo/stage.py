@@ -1,5 +1,6 @@
 """The `yolo` stage: frames in; the frames, their detections and any gaps out."""
 
+import filecmp
 import logging
 from collections.abc import Iterator
 
@@ -83,6 +84,8 @@ class YoloStage:
         thresholds = {"confidence", "iou", "across_classes", "max_detections"}
         old, new = self._detector.options.model_dump(), settings.model_dump()
         changed = {key for key in new if new[key] != old.get(key)}
+        if filecmp.cmp(self._detector.model.onnx.path, settings.model, shallow=False):
+            changed.discard("model")  # a change brings a copy of it, live but not in replay
         if not changed or changed - thresholds:  # with no change, the file itself may be new
             return False
         self._detector.options = settings

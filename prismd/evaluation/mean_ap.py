@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.extras import needing
 from prismd.formats.images import naming
 from prismd.formats.yolo_dataset import Dataset
 from prismd.messages import Array
@@ -38,10 +39,8 @@ def mean_average_precision(
     found: Sequence[Array], truth: Sequence[Array], names: Sequence[str]
 ) -> Precision:
     """For each image, `found` has rows of x0, y0, x1, y1, score, class; `truth` has no score."""
-    try:
+    with needing("train", "mAP"):
         from pycocotools.cocoeval import COCOeval
-    except ImportError:
-        raise InputError("mAP needs pycocotools: pip install 'prismd[train]'") from None
     if not sum(map(len, truth)):
         raise InputError("the images hold no labelled object, so they have no mAP")
     with redirect_stdout(io.StringIO()):

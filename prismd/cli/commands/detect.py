@@ -67,7 +67,7 @@ def command(
     confidence: Annotated[float | None, option("SCORE", "YOLO: the least score to report.")] = None,
     planes: Annotated[str | None, option("A,B,C", "YOLO: the planes that the model takes.")] = None,
     bits: Annotated[int | None, option("N", "YOLO: the depth of the images' values.")] = None,
-    tile_px: Annotated[int | None, option("N", "YOLO: search large images in tiles.")] = None,
+    tile_px: Annotated[int | None, option("N", "YOLO: the tiles' side; 0 for none.")] = None,
     size_px: Annotated[
         int | None, option("N", "YOLO: the input's size, if the model has none.")
     ] = None,

@@ -68,9 +68,7 @@ def command(
     planes: Annotated[
         str | None, option("A,B", "A YOLO model's channels, if it names none.")
     ] = None,
-    tile_px: Annotated[
-        int | None, option("N", "Also search a data set in tiles of this side.")
-    ] = None,
+    tile_px: Annotated[int | None, option("N", "YOLO: the tiles' side; 0 for none.")] = None,
     reject: Reject = None,
     false_alarm_rate: FalseAlarmRate = None,
     config: RigCalibration = None,
