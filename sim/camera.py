@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, SerializeAsAny
@@ -15,6 +15,7 @@ from prismd.drivers.device import DeviceError, sleep_until
 from prismd.messages import Array, Sensor
 from prismd.sim.bench import bench
 from prismd.sim.mosaic import Mosaic, MosaicView
+from prismd.sim.polariser import Polariser
 from prismd.sim.scene import Scene, Shot, View
 
 DEFAULT_EXPOSURE_US, DEFAULT_RATE_HZ = 10_000.0, 10.0
@@ -44,6 +45,12 @@ class SimCamera(Camera):
 
     def expected(self) -> Sensor:
         return self.sensor(None, self.bits, bayer=(self.mosaic and self.mosaic.bayer) or "")
+
+    def in_even_light(self) -> Self:
+        """Before an integrating sphere, whatever its scene."""
+        size = self.scene.build().render(Shot()).shape
+        sphere = self.scene if isinstance(self.scene, Polariser) else Polariser(dolp=0, size=size)
+        return self.model_copy(update={"scene": sphere})
 
     @contextmanager
     def open(self) -> Iterator[Stream]:

@@ -107,6 +107,7 @@ def _taken(config: Path, source: str | None, steps: int, frames: int) -> Iterato
     if len(rigs) != 1:
         raise InputError(f'{config}: name one --source whose camera has layout = "mosaic"')
     rig = rigs[0]
+    camera = rig.camera.in_even_light() if isinstance(rig.camera, SimCamera) else rig.camera
     optics, first = (rig.optics, rig.steps()[0]) if isinstance(rig, Plan) else ((), Optics())
     motorised = any("analyser_deg" in optic.controls() for optic in optics)
 
@@ -135,7 +136,7 @@ def _taken(config: Path, source: str | None, steps: int, frames: int) -> Iterato
 
     with ExitStack() as stack:
         elements = [stack.enter_context(optic.open()) for optic in optics]
-        stream = stack.enter_context(rig.camera.open())
+        stream = stack.enter_context(camera.open())
         shutter = Shutter(stream, rig.camera.timeout_s)
         stream.start("software")
         ask("Cover the lens", polariser=False, blocked=True)
