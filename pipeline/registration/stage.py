@@ -14,15 +14,20 @@ from prismd.pipeline.compute.workers import in_parallel
 from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.full_scale import stream_scale
 from prismd.pipeline.registration.shift import register
-from prismd.pipeline.registration.warp import shifted, transformed
+from prismd.pipeline.registration.warp import aligned, transformed
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import Settings
 
 Row = tuple[float, float, float]
+MIN_IN_LINE = 0.5
+FAILURES = {
+    "no match": "is featureless or unlike the reference: not registered",
+    "partial": "is mostly out of line at the best shift, rotation and scale: calibrate a transform",
+}
 
 
 class Transform(Settings):
-    """A calibrated transform, which is applied in place of a measured shift."""
+    """A calibrated transform, which is applied in place of a measured one."""
 
     step: int = Field(ge=0)
     """Which frame of the cycle, or which plane, counted from 0."""
@@ -30,7 +35,7 @@ class Transform(Settings):
     """An affine or projective matrix from a reference pixel's (column, row, 1) to this image's, as
     OpenCV's `findHomography(reference_points, points)` gives it."""
     refine: bool = False
-    """Also measure and remove the shift that remains."""
+    """Also measure and remove the shift, rotation and scale that remain."""
 
     @field_validator("matrix")
     @classmethod
@@ -58,7 +63,7 @@ class Register(StageSettings):
 
 
 class RegisterStage:
-    """Reports every cycle's shifts as a `State`.
+    """Reports every cycle's shifts, rotations and scales as a `State`.
 
     An image that matches nothing goes on unmoved, after a gap, since a target may be missed in it.
     """
@@ -112,26 +117,28 @@ class RegisterStage:
 
         reference = prepared(settings.reference)
 
-        def aligned(step: int) -> tuple[Array, dict[str, Any]]:
+        def moved(step: int) -> tuple[Array, dict[str, Any]]:
             if step == settings.reference:
                 return reference, {"step": step, "result": "reference"}
             image, fixed = prepared(step), self._transforms.get(step)
             if fixed and not fixed.refine:
                 return image, {"step": step, "result": "calibrated"}
             shift = register(reference, image, settings.max_shift_px)
-            report = {"step": step, "result": "no match", "quality": round(shift.quality, 3)}
             if not shift.found:
-                return image, report
-            report |= {"result": "measured", "dx": round(shift.dx, 3), "dy": round(shift.dy, 3)}
-            return shifted(image, shift.dx, shift.dy), report
+                return image, {
+                    "step": step,
+                    "result": "no match",
+                    "quality": round(shift.quality, 3),
+                }
+            result = "measured" if shift.in_line >= MIN_IN_LINE else "partial"
+            return aligned(image, shift), {"step": step, "result": result, **shift.figures}
 
-        images, reports = zip(*in_parallel(aligned, range(len(given))), strict=True)
-        state = last.state("register", frame=last.seq, images=list(reports))
-        if lost := [str(each["step"]) for each in reports if each["result"] == "no match"]:
-            steps = ", ".join(lost)
-            detail = f"step {steps} is featureless or unlike the reference: not registered"
-            return list(images), [state, last.gap("failed", detail)]
-        return list(images), [state]
+        images, reports = zip(*in_parallel(moved, range(len(given))), strict=True)
+        news: list[Message] = [last.state("register", frame=last.seq, images=list(reports))]
+        for result, why in FAILURES.items():
+            if steps := [str(each["step"]) for each in reports if each["result"] == result]:
+                news.append(last.gap("failed", f"step {', '.join(steps)} {why}"))
+        return list(images), news
 
 
 def _stated(frame: Frame) -> Frame:

@@ -7,12 +7,20 @@ import numpy as np
 
 from prismd.messages import Array
 from prismd.pipeline.compute.buffers import recycled
+from prismd.pipeline.registration.shift import Shift
 
 NEGLIGIBLE_PX = 0.005
 
 
+def aligned(image: Array, shift: Shift) -> Array:
+    """Undo all that `register` found, as float32."""
+    if shift.rotation_deg or shift.scale != 1:
+        return transformed(image, np.vstack([shift.matrix, (0, 0, 1)]), image.shape)
+    return shifted(image, shift.dx, shift.dy)
+
+
 def shifted(image: Array, dx: float, dy: float) -> Array:
-    """Undo a shift from `register`: float32 image(x + dx, y + dy), by cubic convolution."""
+    """Undo a plain shift: float32 image(x + dx, y + dy), by cubic convolution."""
     (left, across), (top, down) = _taps(dx), _taps(dy)
     rows, columns = image.shape
     x0, x1 = max(-left, 0), min(columns, columns - left - len(across) + 1)

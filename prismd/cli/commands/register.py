@@ -14,7 +14,7 @@ def command(
         float | None, option("PIXELS", "The largest shift to look for.")
     ] = None,
 ) -> None:
-    """Measure how far the content of one image has moved from another's.
+    """Measure the shift, rotation and scale of one image against another.
 
     Example: prismd register red-edge.tif nir.tif --out nir-aligned.tif
     """
@@ -23,7 +23,7 @@ def command(
 
     from prismd.formats.images import read_raw
     from prismd.pipeline.registration.shift import register
-    from prismd.pipeline.registration.warp import shifted
+    from prismd.pipeline.registration.warp import aligned
 
     if out and out.exists() and (out.samefile(reference) or out.samefile(moving)):
         raise InputError(f"{out} is one of the inputs; choose another name")
@@ -34,8 +34,8 @@ def command(
             f"no shift fits clearly (quality {shift.quality:.2f}): "
             "the images are featureless, or don't show the same scene"
         )
-    print(json.dumps({name: round(value, 3) for name, value in vars(shift).items()}))
+    print(json.dumps(shift.figures | {"matrix": shift.matrix.round(7).tolist()}))
     if out:
         planes = np.moveaxis(np.atleast_3d(image), 2, 0)
-        aligned = np.dstack([shifted(plane, shift.dx, shift.dy) for plane in planes]).squeeze()
-        tifffile.imwrite(out, aligned, photometric="rgb" if image.ndim == 3 else "minisblack")
+        result = np.dstack([aligned(plane, shift) for plane in planes]).squeeze()
+        tifffile.imwrite(out, result, photometric="rgb" if image.ndim == 3 else "minisblack")

@@ -12,8 +12,9 @@ import prismd
 from prismd.errors import InputError
 from prismd.messages import Frame, Gap, Optics, Sensor, State
 from prismd.pipeline.registration.stage import Register, RegisterStage
-from prismd.pipeline.registration.warp import shifted
+from prismd.pipeline.registration.warp import aligned, shifted
 from tests.pipeline.polarimetry.odd import odd_arrays
+from tests.pipeline.registration.turned import corner_error, motion, real_bands, turned_pair
 
 ROWS, COLUMNS = np.mgrid[:380, :420]
 SPECTRUM = ndimage.fourier_gaussian(
@@ -43,7 +44,35 @@ CONTRASTS = [
 def test_a_shift_is_found_whatever_the_contrast(dx, dy, contrast):
     shift = prismd.register(noisy(scene(), 1), noisy(contrast(scene(dx, dy)), 2))
     assert (shift.dx, shift.dy) == pytest.approx((dx, dy), abs=0.05)
+    assert (shift.rotation_deg, shift.scale) == (0, 1)
     assert shift.quality > 0.5
+
+
+@settings(max_examples=20)
+@given(st.floats(-4, 4), st.floats(0.96, 1.04), st.floats(-60, 60), st.sampled_from(CONTRASTS))
+def test_rotation_and_scale_are_found_whatever_the_contrast(degrees, scale, dx, contrast):
+    truth = motion(ROWS.shape, degrees, scale, dx, -dx / 3)
+    moved = cv2.warpAffine(contrast(scene()), truth[:2], (420, 380), None, cv2.INTER_LANCZOS4, 2)
+    shift = prismd.register(noisy(scene(), 1), noisy(moved, 2))
+    assert corner_error(shift.matrix, truth, ROWS.shape) < 0.1
+    assert (shift.rotation_deg, shift.dx) == pytest.approx((degrees, dx), abs=0.05)
+    assert shift.quality > 0.7
+
+
+def test_a_few_spots_show_a_rotation():
+    spots = np.zeros((800, 800), "f4")
+    spots[tuple(np.random.default_rng(1).integers(80, 720, (2, 6)))] = 5_000
+    spots, truth = ndimage.gaussian_filter(spots, 2), motion(spots.shape, 1, 1, 3, -2)
+    pair = spots, cv2.warpAffine(spots, truth[:2], (800, 800), flags=cv2.INTER_LANCZOS4)
+    shift = prismd.register(*(np.random.default_rng(2).normal(pair, 1)))
+    assert corner_error(shift.matrix, truth, spots.shape) < 0.1
+
+
+def test_what_no_rotation_or_scale_removes_lowers_the_quality_and_is_a_gap():
+    bent = ndimage.map_coordinates(scene(), [ROWS, COLUMNS + (ROWS - 190) / 25], mode="mirror")
+    assert prismd.register(scene(), bent).quality < 0.5
+    _, (gap,), _ = through_stage([scene(), bent])
+    assert "step 1 is mostly out of line" in gap.detail
 
 
 @pytest.mark.parametrize("size", [(24, 24), (48, 420), (131, 257)])
@@ -141,6 +170,18 @@ def test_the_stage_aligns_a_cycle_and_reports_what_it_could_not():
     assert_allclose(frames[2].data, noisy(9, 1), atol=1e-5)
 
 
+def test_the_stage_undoes_rotation_and_scale():
+    truth = motion(ROWS.shape, -2, 1.02, 4, 1)
+    moved = cv2.warpAffine(scene(), truth[:2], (420, 380), None, cv2.INTER_LANCZOS4, 2)
+    (state,), gaps, frames = through_stage([scene(), moved])
+    report = state.values["images"][1]
+    assert (report["rotation_deg"], report["scale"]) == pytest.approx((-2, 1.02), abs=0.005)
+    assert not gaps
+    assert 0.9 < np.isfinite(frames[1].data).mean() < 0.97
+    assert np.nanmax(abs(frames[1].data - scene())) < 12
+    assert_allclose(aligned(moved, prismd.register(scene(), moved)), frames[1].data, atol=0.1)
+
+
 def test_clipping_that_a_source_does_not_state_is_not_lost_in_alignment():
     pair = [(each / 8).astype(np.uint8) for each in (scene(), scene(3.5, 2))]
     pair[1][100, 100] = 255
@@ -164,3 +205,13 @@ def test_the_real_band_pair_registers(data):
     pair = (cv2.imread(str(data / f"band-pairs/{name}.tif"), -1) for name in ("reg", "nir"))
     shift = prismd.register(*pair)
     assert (shift.dx, shift.dy) == pytest.approx((11.6, 8.0), abs=0.4)
+
+
+def test_real_bands_are_within_a_tenth_of_a_pixel_at_the_corners(data):
+    """Against the same pair at another turn, since real bands have a motion of their own."""
+    for name, bands in real_bands(data):
+        owns = []
+        for turn in (1, 1), (3, 0.97), (-3, 1.03):
+            *pair, truth = turned_pair(*bands, *turn, 5.3, -3.2)
+            owns.append(np.linalg.inv(truth)[:2] @ [*prismd.register(*pair).matrix, (0, 0, 1)])
+        assert max(corner_error(own, owns[0], pair[0].shape) for own in owns) < 0.1, name
