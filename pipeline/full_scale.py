@@ -1,7 +1,7 @@
 """Which stored value is an image's white, and which values are clipped.
 
-What is stated always wins. A stream is never guessed at, since a guess from its values would change
-with the light. Only a lone file or array is, and then nothing counts as clipped without evidence.
+What is stated always wins. A stream is never guessed at here, since a guess from each frame would
+change with the light: a camera's driver states its level. Only a lone file or array is.
 """
 
 import math
@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prismd.errors import InputError
+from prismd.formats.unstated import clipping_level
 from prismd.messages import Array, Sensor
 
 DEPTHS = (8, 10, 12, 14, 16)
-NEARLY_16_BITS = 2**16 - 2**6
-"""Where 10 bits clip in the high end of a word; 12, 14 and 16 bits clip a little above."""
 
 
 class FullScale(NamedTuple):
@@ -38,20 +37,18 @@ def image_scale(sensor: Sensor, *images: Array) -> FullScale:
 
     Floating-point values below 2 are taken to be scaled to 1 already.
     """
-    if known := _known(sensor, images[0].dtype):
+    dtype = images[0].dtype
+    known, counts = _known(sensor, dtype), dtype.kind in "ui"
+    if known and (sensor.saturation or sensor.units == "reflectance"):
         return known
-    peak = max(float(np.fmax.reduce(image, axis=None, initial=0)) for image in images)
-    counts = images[0].dtype.kind in "ui"
+    level = clipping_level(*images) if counts else None
+    if known:
+        return FullScale(known.white, level or known.saturation)
+    peak = level or max(float(np.fmax.reduce(image, axis=None, initial=0)) for image in images)
     if peak < 2 and not counts:
         return FullScale(1.0, math.inf)
-    tops = [2.0**bits - 1 for bits in DEPTHS]
-    white = next((top for top in tops if peak <= top), peak)
-    if not counts:
-        return FullScale(white, math.inf)
-    most = float(np.iinfo(images[0].dtype).max)
-    if white == tops[-1]:
-        return FullScale(white, min(NEARLY_16_BITS, most))
-    return FullScale(white, peak if peak in tops and _piled_up(images, int(peak)) else most)
+    white = next((2.0**bits - 1 for bits in DEPTHS if peak < 2**bits), peak)
+    return FullScale(white, level or (float(np.iinfo(dtype).max) if counts else math.inf))
 
 
 def _known(sensor: Sensor, dtype: np.dtype[Any]) -> FullScale | None:
@@ -60,13 +57,3 @@ def _known(sensor: Sensor, dtype: np.dtype[Any]) -> FullScale | None:
     if sensor.units == "reflectance":
         return FullScale(sensor.scale, saturation)
     return FullScale(saturation, saturation) if sensor.saturation or top == 255 else None
-
-
-def _piled_up(images: tuple[Array, ...], peak: int) -> bool:
-    """Clipping gathers pixels at the peak, where the tail of a dim image thins out towards it."""
-    for step in 15, 1:  # where much is clipped, a few rows show it
-        rows = (np.atleast_2d(image)[..., ::step, :] for image in images)
-        if len(near := np.concatenate([each[each >= peak - 4] for each in rows])) > 100:
-            break
-    at = int(np.count_nonzero(near == peak))
-    return at > max(len(near) - at, 1)

@@ -13,7 +13,7 @@ from prismd.errors import InputError
 from prismd.formats.cube import Cube, LazyLines
 from prismd.formats.spectrum import read_spectrum
 from prismd.messages import Array, Optics, Sensor
-from prismd.pipeline.calibration.correction import Correction, ceilings, exposure_factor
+from prismd.pipeline.calibration.correction import Correction, ceiling, exposure_factor
 from prismd.pipeline.calibration.downwelling import Downwelling
 from prismd.pipeline.calibration.faults import image_faults, line_faults
 from prismd.pipeline.calibration.options import CalibrationOptions
@@ -85,7 +85,7 @@ class Calibration:
         white, white_dark = reference(options.white, False), reference(options.white_dark, True)
         span = white.mean - (white_dark or dark).mean if white else None
         saturation, peak = options.saturation or sensor.saturation or np.inf, (white or dark).peak
-        clipped = peak >= ceilings(peak[None], saturation)
+        clipped = peak >= ceiling(peak, saturation)
         known = self._on_bands(options.white_reflectance, sensor, shape, optics)
         if is_line:
             bad, dead = self._listed(sensor, shape)
@@ -93,14 +93,14 @@ class Calibration:
         else:
             bad, dead = np.zeros(shape[1], bool), np.zeros(shape, bool)
             blind = image_faults(dark, span, clipped, describe(setting_of(optics)))
-        gain, held_for = np.ones(shape, np.float32), optics
+        # Counts of images stay at their own exposure, which later stages allow for.
+        gain, held_for = np.ones(shape, np.float32), optics if is_line else Optics()
         if white and span is not None:
             gain = known / span.clip(1e-20)
-            held_for = replace(
-                white.optics, exposure_us=options.white_exposure_us or white.optics.exposure_us
-            )
-            if bool(held_for.exposure_us) != bool(optics.exposure_us):
-                lacking = "exposure_us" if held_for.exposure_us else "white_exposure_us"
+            white_us = options.white_exposure_us or white.optics.exposure_us
+            held_for = replace(white.optics, exposure_us=white_us or optics.exposure_us)
+            if bool(white_us) != bool(optics.exposure_us):
+                lacking = "exposure_us" if white_us else "white_exposure_us"
                 log.warning(
                     "taking the white's exposure and the flight's as equal; set %s", lacking
                 )

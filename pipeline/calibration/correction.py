@@ -5,20 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from prismd.formats.unstated import CONVERTER_CEILINGS
+from prismd.formats.unstated import clipping_level
 from prismd.messages import Array, Optics, Sensor
 from prismd.pipeline.compute.buffers import read_only
 from prismd.pipeline.jit import kernel
 
 
-def ceilings(frames: Array, saturation: float) -> Array:
-    """Where each clips. Files seldom say how many of their 16 bits the converter fills, but a
-    frame whose greatest value is a converter's last has almost surely clipped."""
-    if saturation not in (32_767, 65_535):
-        return np.full(len(frames), saturation, np.float32)
-    peaks = frames.max((1, 2))
-    clipped = (peaks[:, None] == CONVERTER_CEILINGS).any(1)
-    return np.where(clipped, peaks, saturation).astype(np.float32)
+def ceiling(raw: Array, saturation: float) -> float:
+    """Files seldom say how many of their 16 bits the converter fills."""
+    unstated = saturation in (32_767, 65_535)
+    return float((unstated and clipping_level(raw)) or saturation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +42,7 @@ class Correction:
         dtype = np.uint16 if np.can_cast(raw.dtype, np.uint16) else np.float32
         stored = read_only(np.require(raw.transpose(order), dtype, ["C", "A", "E"]))
         out, factor = np.empty(stored.shape, np.float32), exposure_factor(self.optics, optics)
-        _correct(stored, ceilings(stored, self.saturation), self.ignore, factor, *tables, out)
+        _correct(stored, ceiling(stored, self.saturation), self.ignore, factor, *tables, out)
         out = out.transpose(order)
         if self.offset is not None:
             out += self.offset
@@ -98,7 +94,7 @@ def _neighbours(dead: Array, bad_bands: tuple[int, ...]) -> tuple[Array, Array, 
 @kernel
 def _correct(
     raw: Array,
-    ceilings: Array,
+    saturation: float,
     ignore: float,
     factor: float,
     dark: Array,
@@ -110,14 +106,13 @@ def _correct(
     """out = (raw − dark) × gain × factor for (frames, rows, columns); then the flat indices
     `dead[0]` are interpolated between `dead[1]` and `dead[2]`."""
     frames, rows, columns = raw.shape
-    absent, scale = np.float32(ignore), np.float32(factor)
+    clips, absent, scale = np.float32(saturation), np.float32(ignore), np.float32(factor)
     for row in range(rows):  # a row of the tables serves all frames in turn
         for frame in range(frames):
-            ceiling = ceilings[frame]
             for column in range(columns):
                 value = np.float32(raw[frame, row, column])
                 result = (value - dark[row, column]) * gain[row, column] * scale
-                bad = (value >= ceiling) | (value == absent)
+                bad = (value >= clips) | (value == absent)
                 out[frame, row, column] = np.float32(np.nan) if bad else result
     for frame in range(frames):
         flat = out[frame].reshape(-1)

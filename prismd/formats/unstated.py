@@ -1,4 +1,4 @@
-"""Fill and clipping that a cube's values show, though its header does not state them."""
+"""Fill and clipping that values show, though no header or camera states them."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,9 @@ import numpy as np
 from prismd.messages import Array
 
 USUAL_FILL = -9999.0
-CONVERTER_CEILINGS = np.array([1_023, 4_095, 16_383, 65_472, 65_520, 65_532])
-"""Of 10, 12 and 14 bits, at either end of a 16-bit word."""
+BLOCK_VALUES, MAX_BLOCKS = 4_096, 32
+NEAR, LEVELS, PILE = 0.97, 4, 16
+"""A pile at the peak is compared with this many levels near it, and has this many values."""
 SAMPLED_LINES = 8
 PART_VALUES, SCANNED_VALUES = 1 << 21, 1 << 29
 Read = Callable[[slice], Array]
@@ -25,15 +26,39 @@ def find_fill(read: Read, lines: int) -> float | None:
 
 
 def find_ceiling(read: Read, shape: tuple[int, ...]) -> float | None:
-    """The greatest count, if it is a converter's last and values pile up there.
-
-    Of a very large cube, evenly spread parts are looked at.
-    """
+    """A cube's `clipping_level`. Of a very large one, evenly spread parts are looked at."""
     lines, line_values = shape[0], shape[1] * shape[2]
     rows, stride = -(-PART_VALUES // line_values), -(-lines * line_values // SCANNED_VALUES)
-    peaks = {y: read(slice(y, y + rows)).max() for y in range(0, lines, rows * stride)}
-    if (peak := max(peaks.values())) not in CONVERTER_CEILINGS:
+    parts = [slice(y, y + rows) for y in range(0, lines, rows * stride)]
+    return clipping_level(*map(read, sorted(parts, key=lambda part: read(part).max())[-LEVELS:]))
+
+
+def clipping_level(*images: Array, least: int = 1) -> float | None:
+    """The greatest of these whole counts, if at least so many values pile up there.
+
+    Light thins out towards its peak, and clipping gathers there. At a converter's top any excess
+    counts. Elsewhere, the pile must be clear, and not just a flat patch of a drawn picture.
+    """
+    flats = [each.ravel("K") for each in images if each.size]
+    top = _brightest(flats) if flats else np.zeros(1)
+    levels, counts = np.unique(top, return_counts=True)
+    if (peak := int(levels[-1])) <= 0 or (pile := counts[-1]) < least:
         return None
-    parts = (read(slice(y, y + rows)) for y in peaks if peaks[y] == peak)
-    tops = (part[part >= peak - 4] for part in parts)
-    return float(peak) if any(2 * (top == peak).sum() > max(len(top), 2) for top in tops) else None
+    if f"{peak:b}".startswith("1" * 8):
+        piled = pile > max(counts[:-1][levels[:-1] >= peak - LEVELS].sum(), len(levels) > 1)
+    elif (piled := pile >= max(PILE, 2 * counts[-1 - LEVELS : -1].sum())) and len(levels) <= LEVELS:
+        sample = np.concatenate([flat[:: len(flat) // BLOCK_VALUES | 1] for flat in flats])
+        piled = (sample == peak).mean() > 1 / PILE and len(np.unique(sample)) > PILE
+    return float(peak) if piled else None
+
+
+def _brightest(flats: list[Array]) -> Array:
+    """The values near the peak, from an even sample of the blocks that hold the highest levels."""
+    starts = [range(0, len(flat), BLOCK_VALUES) for flat in flats]
+    peaks = np.concatenate([*map(np.maximum.reduceat, flats, starts)])
+    near = min(NEAR * peaks.max(), peaks.max())
+    chosen = np.flatnonzero(peaks >= max(np.unique(peaks)[-1 - LEVELS :][0], near))
+    places = [(flat, start) for flat, each in zip(flats, starts, strict=True) for start in each]
+    sampled = (places[i] for i in chosen[:: len(chosen) // MAX_BLOCKS | 1])
+    values = np.concatenate([flat[start : start + BLOCK_VALUES] for flat, start in sampled])
+    return np.asarray(values[values >= near])

@@ -108,6 +108,22 @@ def test_unusable_references_are_explained(save, tmp_path):
             calibrated(raw, **options)
 
 
+def test_a_change_of_exposure_is_allowed_for_once(tmp_path):
+    def levels(stage):
+        sensor = Sensor(layout="image", black_level=100)
+        for ms in 1, 2:
+            data, optics = np.full((40, 60), 100 + 500 * ms, "u2"), Optics(exposure_us=1e3 * ms)
+            frame = Frame(source="a", time_ns=0, seq=0, data=data, sensor=sensor, optics=optics)
+            yield [*stage.process(frame)][-1].data.mean()
+
+    dark = save_cube(tmp_path / "dark.hdr", np.full((40, 60, 1), 100, "u2"))
+    assert [*levels(Calibrate(dark=dark).build())] == [500, 1_000]  # counts, as their stamps say
+    white = save_cube(tmp_path / "white.hdr", np.full((40, 60, 1), 1_100, "u2"))  # no exposure
+    assert [*levels(Calibrate(white=white, white_reflectance=1).build())] == pytest.approx(
+        [0.5] * 2
+    )
+
+
 def test_images_take_the_white_of_their_own_wavelength(tmp_path):
     white = 100 + np.stack([PER_MS, 2 * PER_MS], 2)
     path = save_cube(tmp_path / "white.hdr", white, {"wavelength": [500, 600], "tint": 1})
