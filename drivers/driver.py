@@ -25,6 +25,9 @@ class Link(Protocol):
     def wait(self, seconds: float) -> bool:
         """Sleep, but return False as soon as it is time to stop."""
 
+    def take_changes(self, apply: Callable[["Driver"], None]) -> None:
+        """Pass `apply` any settings that an operator has changed. `InputError` refuses them."""
+
     def lease(self) -> float:
         """Ask the daemon afresh: for how many seconds from this call may the driver emit?
 

@@ -10,6 +10,7 @@ from scipy.interpolate import CubicSpline, make_smoothing_spline
 from scipy.signal import find_peaks
 
 from prismd.drivers.cameras.camera import Stream
+from prismd.drivers.cameras.metering import Ceiling
 from prismd.drivers.cameras.shutter import Shutter, Window
 from prismd.drivers.device import sleep_until
 from prismd.drivers.optics.meadowlark import Meadowlark
@@ -24,6 +25,8 @@ BLIND = 0.04
 LEAST_CONTRAST = 5
 POINTS_A_SWING = 4
 CLIPPED = 0.001
+RESIDUAL_WAVES = -0.2, 0.4
+"""What a cell can have at its highest voltage. Parallel polarisers make it seem half a wave off."""
 
 
 class VoltageSweep:
@@ -86,13 +89,13 @@ def _brightness(stream: Stream, shutter: Shutter) -> float:
         stream.trigger()
         picture = shutter.collect(exposure_us, Window(sent, time.monotonic()))
     middle = picture.data[tuple(slice(n // 4, n - n // 4) for n in picture.data.shape)]
-    if (middle >= (stream.sensor.saturation or np.inf)).mean() > CLIPPED:
+    if (middle >= (Ceiling(stream).note(middle).saturation or np.inf)).mean() > CLIPPED:
         raise InputError("the picture is saturated; shorten the camera's exposure_us")
     return float(middle.mean()) - stream.sensor.black_level
 
 
 def unwrap(volts: Array, light: Array) -> tuple[Array, Array]:
-    """Volts and waves, from a sweep downwards that starts at less than half a wave."""
+    """Volts and waves, from a sweep downwards that starts near no retardance."""
     places = np.arange(len(light))
     fine = np.linspace(0, places[-1], 20 * len(light))
     smooth = CubicSpline(places, light)(fine)
@@ -109,6 +112,11 @@ def unwrap(volts: Array, light: Array) -> tuple[Array, Array]:
     halves = np.searchsorted(turns, places) - (turns[0] < fine[peaks[0]])
     folded = np.arcsin(np.sqrt(share.clip(0, 1))) / np.pi
     waves = halves / 2 + np.where(halves % 2, 0.5 - folded, folded)
+    if not RESIDUAL_WAVES[0] < waves[0] < RESIDUAL_WAVES[1]:
+        raise InputError(
+            f"the cell would have {waves[0]:.2f} waves at {volts[0]:g} V, where it should be nearly"
+            " dark; the polarisers seem parallel, so turn the light's by 90°"
+        )
     clear = places[abs(share - 0.5) < 0.5 - BLIND]
     rising = np.maximum.accumulate(waves[clear])
     uneven = np.ptp(smooth[peaks]) > BLIND * bright or (np.diff(turns) < POINTS_A_SWING).any()

@@ -1,20 +1,48 @@
-"""`prismd ctl set`: finding the stage that is meant, and its new settings."""
+"""`prismd ctl set`: finding the stage or camera that is meant, and its new settings."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from prismd.daemon.control import requests
+from prismd.daemon.hosting.supervisor import Supervisor
 from prismd.daemon.recording.bundle import Bundle
 from prismd.daemon.state import DaemonState
 from prismd.daemon.stream.source_pipeline import SourcePipeline
+from prismd.drivers.cameras.metering import CameraDriver
+from prismd.drivers.driver import Driver
 from prismd.errors import InputError
-from prismd.settings import suggest
+from prismd.settings import suggest, validated
+
+CAMERA_KEYS = {"exposure_us", "band_exposure_us", "auto_exposure", "max_auto_exposure_us"}
+
+
+class ChangedCamera(NamedTuple):
+    """Stands for a pipeline in the answer."""
+
+    name: str
+    bundles: list[Bundle]
 
 
 def change(
     daemon: DaemonState, request: requests.Set, done: Callable[[str], None] | None
-) -> tuple[SourcePipeline, int]:
+) -> tuple[SourcePipeline | ChangedCamera, int]:
     """Order it, and say of which stage. `done` is as in `SourcePipeline.changing`."""
+    if request.source and request.source not in daemon.pipelines:
+        raise InputError(f"unknown source; {suggest(request.source, [*daemon.pipelines])}")
+    cameras = [
+        name
+        for name, each in daemon.supervisors.items()
+        if isinstance(each.driver, CameraDriver) and request.source in (None, name)
+    ]
+    if not request.stage and CAMERA_KEYS & {key.split(".")[0] for key in request.values}:
+        if daemon.emitters:
+            raise InputError("a rig with lasers takes its exposures from its config alone")
+        if len(cameras) > 1:
+            raise InputError(f"several sources have a camera; add --source {' or '.join(cameras)}")
+        if cameras:
+            return ChangedCamera(
+                cameras[0], [_expose(daemon.supervisors[cameras[0]], request, done)]
+            ), 0
     pipeline, index = _find_stage(daemon.pipelines, request)
     current = pipeline.bundles[index]
     settings = current.settings
@@ -27,13 +55,30 @@ def change(
     return pipeline, index
 
 
+def _expose(
+    supervisor: Supervisor, request: requests.Set, done: Callable[[str], None] | None
+) -> Bundle:
+    latest = [supervisor.driver, *(each for each, _ in supervisor.changes.copy())][-1]
+    settings = latest.model_dump(mode="json")
+    settings["auto_exposure"] &= "exposure_us" not in request.values
+    for key, value in request.values.items():
+        if (path := key.split(".", 1))[0] not in CAMERA_KEYS:
+            raise InputError(f"change the camera's exposure first, and then {key}")
+        settings = _with(settings, ["camera", *path] if path[0] == "exposure_us" else path, value)
+    driver = validated(Driver, settings)
+    assert isinstance(driver, CameraDriver)
+    if not driver.exposures():
+        raise InputError("each step of the plan states its own exposure_us; change the config")
+    supervisor.changes.append((driver, done))
+    shown = driver.model_dump(mode="json", include=CAMERA_KEYS)
+    return Bundle(shown | {"exposure_us": driver.camera.exposure_us}, {})
+
+
 def _find_stage(
     pipelines: Mapping[str, SourcePipeline], request: requests.Set
 ) -> tuple[SourcePipeline, int]:
     """The one stage that fits the request and has all its keys."""
     keys = [key.split(".")[0] for key in request.values]
-    if request.source and request.source not in pipelines:
-        raise InputError(f"unknown source; {suggest(request.source, [*pipelines])}")
     stages = [
         (pipeline, index, bundle.settings)
         for pipeline in pipelines.values()

@@ -1,7 +1,7 @@
 """The inside of a driver's process: run the driver and push its messages onto the frame bus.
 
-Standard input brings its setup as a line of JSON, then a line that says to begin, and closes when
-the daemon has finished with it or has died.
+Standard input brings its setup as a line of JSON, then a line that says to begin, then a line for
+each change of the driver's settings. It closes when the daemon has finished with it or has died.
 """
 
 import json
@@ -10,6 +10,8 @@ import signal
 import socket as sockets
 import sys
 import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from threading import Event, Thread
 from typing import Any
@@ -25,9 +27,12 @@ from prismd.daemon.systemd import log_to_stderr
 from prismd.drivers.bookmark import Bookmark, Resumable
 from prismd.drivers.driver import IDLE_S, Driver
 from prismd.errors import InputError, explain
+from prismd.messages import State
 from prismd.settings import validated
 
 ORPHAN_GRACE_S = 0.5
+CHANGED = "settings changed"
+"""The name of the `State` that answers a change."""
 
 
 class HostLink(LeaseClient):
@@ -36,7 +41,17 @@ class HostLink(LeaseClient):
         self.source: str = setup["source"]
         self.first_seq: int = setup["first_seq"]
         self.stop = Event()
+        self.changes: deque[bytes] = deque()
         self._sender = sender
+
+    def take_changes(self, apply: Callable[[Driver], None]) -> None:
+        while self.changes:
+            answer = {"error": ""}
+            try:
+                apply(validated(Driver, json.loads(self.changes.popleft())))
+            except InputError as error:
+                answer["error"] = explain(error)
+            self._sender.add(State(source=self.source, time_ns=0, name=CHANGED, values=answer))
 
     def wait(self, seconds: float) -> bool:
         if seconds <= 0:
@@ -49,8 +64,11 @@ class HostLink(LeaseClient):
 
 
 def _follow_daemon(link: HostLink, begin: Event, released: Event) -> None:
-    while os.read(sys.stdin.fileno(), 1):
-        begin.set()
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
+        for line in stdin:
+            if begin.is_set():
+                link.changes.append(line)
+            begin.set()
     link.stop.set()
     released.set()
     time.sleep(ORPHAN_GRACE_S)

@@ -52,7 +52,7 @@ class DriverProcess:
         path: Path,
         arming: Arming,
     ) -> None:
-        self._driver = driver
+        self.driver = driver
         with ExitStack() as stack, ExitStack() as handed_over:
             folder = stack.enter_context(short_path(path.parent))
             context = stack.enter_context(zmq.Context())
@@ -87,13 +87,13 @@ class DriverProcess:
     def messages(self, stop: Event) -> Iterator[Message | InputError]:
         """Yield until the driver ends or has obeyed `stop`. An unreadable message is an error."""
         self._tell("")
-        stopping, patience, silent = False, self._driver.startup_s, 0.0
+        stopping, patience, silent = False, self.driver.startup_s, 0.0
         while True:
             if stop.is_set() and not stopping:
-                stopping, silent, patience = True, 0, self._driver.silence_s
+                stopping, silent, patience = True, 0, self.driver.silence_s
                 self._process.terminate()
                 deadline = time.monotonic() + patience + STOP_GRACE_S
-            if stopping and not self._driver.can_wait and time.monotonic() > deadline:
+            if stopping and not self.driver.can_wait and time.monotonic() > deadline:
                 raise DriverFailedError("the driver did not stop when told to")
             try:
                 batch, messages = batches.receive(self._socket, self._pool)
@@ -108,9 +108,9 @@ class DriverProcess:
                 how = signal.strsignal(-status) if status < 0 else f"status {status}"
                 raise DriverFailedError(f"the driver died ({how})") from None
             silent = 0
-            if batch.items:
-                patience = self._driver.silence_s
             yield from messages
+            if batch.items:
+                patience = self.driver.silence_s
             if batch.ending == "failed":
                 raise DriverRaisedError(batch.cause)
             if batch.ending == "refused":
@@ -119,6 +119,10 @@ class DriverProcess:
                 raise DriverFailedError("the driver was terminated")
             if batch.ending:
                 return
+
+    def change(self, driver: Driver) -> None:
+        """It answers with a `State` named `host.CHANGED`."""
+        self._tell(driver.model_dump_json())
 
     def _tell(self, line: str) -> None:
         assert self._process.stdin

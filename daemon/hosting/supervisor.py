@@ -2,11 +2,14 @@
 
 import logging
 import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from threading import Event
 
 from prismd.daemon.arming import Arming
+from prismd.daemon.hosting.host import CHANGED
 from prismd.daemon.hosting.process import (
     DriverFailedError,
     DriverProcess,
@@ -43,10 +46,12 @@ class Supervisor:
         self.bookmark = bookmark
         """The driver's place, after the last frame that was queued."""
         self.state, self.restarts, self.error = "starting", 0, ""
-        self._source, self._driver, self._router = source, driver, router
+        self._source, self.driver, self._router = source, driver, router
         self._arming, self._socket, self._live = arming, socket, live
         self._working_since: float | None = None
         self._had_frames = False
+        self.changes: deque[tuple[Driver, Callable[[str], None] | None]] = deque()
+        """Settings that the driver has yet to take, each with whom to tell of its error, or ""."""
         self._process: DriverProcess | None = self._spawn()
 
     @property
@@ -81,7 +86,7 @@ class Supervisor:
     def _spawn(self) -> DriverProcess:
         first_seq = self._router.expected[self._source]
         return DriverProcess(
-            self._source, self._driver, first_seq, self.bookmark, self._socket, self._arming
+            self._source, self.driver, first_seq, self.bookmark, self._socket, self._arming
         )
 
     def _listen(self, stop: Event) -> None:
@@ -100,12 +105,20 @@ class Supervisor:
                 self.state, self.error = "restarting", str(error)
                 raise
             finally:
-                if self._driver.emits:
+                if self.driver.emits:
                     self._arming.disarm(f"the driver of {self._source} has ended")
             self.state = "ended"
 
     def _forward(self, process: DriverProcess, stop: Event) -> None:
+        asked = False
         for message in process.messages(stop):
+            if isinstance(message, State) and message.name == CHANGED:
+                asked = False
+                self._answer(process, message.values["error"])
+                continue
+            if self.changes and not asked:
+                asked = True
+                process.change(self.changes[0][0])
             if isinstance(message, InputError):
                 self._router.report_loss(self._source, f"the driver sent an {message}")
                 continue
@@ -121,9 +134,20 @@ class Supervisor:
                 self._had_frames = True
                 self.bookmark = Bookmark(self.bookmark.values, self.bookmark.frames_since + 1)
 
+    def _answer(self, process: DriverProcess, error: str) -> None:
+        """Only settings that the device took outlast a restart."""
+        driver, done = self.changes[0]
+        if error:
+            log.error("%s: %s; its settings stay as they were", self._source, error)
+        else:
+            self.driver = process.driver = driver
+        self.changes.popleft()
+        if done:
+            done(error)
+
     def _is_hopeless(self, error: DriverFailedError) -> bool:
         if not self._live:
             return isinstance(error, DriverRaisedError) or self.restarts >= REPLAY_RESTARTS
         # A device may be plugged in yet, but files that were wrong from the start will stay so.
         refused = isinstance(error, DriverRefusedError)
-        return refused and self._driver.can_wait and not self._had_frames
+        return refused and self.driver.can_wait and not self._had_frames

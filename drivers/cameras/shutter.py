@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from prismd.drivers.cameras.camera import Picture, Stream
+from prismd.drivers.cameras.metering import Ceiling
 from prismd.drivers.device import DeviceError
 from prismd.drivers.outbox import Outbox
 from prismd.messages import Frame, Gap, Optics
@@ -47,7 +48,7 @@ class Shutter:
 
     def __init__(self, stream: Stream, timeout_s: float) -> None:
         self.lost = self.doubtful = 0
-        self._stream, self._timeout_s = stream, timeout_s
+        self._stream, self._timeout_s, self._ceiling = stream, timeout_s, Ceiling(stream)
         self._triggers = 0
         """The number that the next trigger's frame should have."""
         self._misses = 0
@@ -68,7 +69,7 @@ class Shutter:
         """What `collect` gives, as a message."""
         if picture := self.collect(optics.exposure_us, window):
             optics = replace(optics, gain_db=self._stream.gain_db, doubt=picture.doubt)
-            return outbox.frame(picture.data, self._stream.sensor, optics, time_ns)
+            return outbox.frame(picture.data, self._ceiling.note(picture.data), optics, time_ns)
         return outbox.gap("the camera lost it, or took a stray trigger", time_ns=time_ns)
 
     def collect(self, exposure_us: float | None, window: Window) -> Picture | None:

@@ -28,6 +28,11 @@ class FakeLink:
     source: str = "rig"
     first_seq: int = 0
     arming: Arming = field(default_factory=Arming)
+    changes: list = field(default_factory=list)
+
+    def take_changes(self, apply):
+        while self.changes:
+            apply(self.changes.pop(0))
 
     def wait(self, seconds):
         time.sleep(seconds)

@@ -6,6 +6,7 @@ import subprocess
 import time
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -173,6 +174,47 @@ def test_an_unplugged_camera_is_found_again_and_gets_its_settings_back(tmp_path)
     assert isinstance(messages[-1], Frame)
     assert any("no whole frame" in each.detail for each in messages if isinstance(each, Gap))
     assert {each.optics.exposure_us for each in messages if isinstance(each, Frame)} == {900}
+
+
+def test_an_exposure_changes_without_a_restart_and_outlasts_one(tmp_path):
+    recording = tmp_path / "rig.mcap"
+    camera = """
+        [sources.rig.driver]
+        kind = "camera"
+        camera = { kind = "sim", bits = 12, rate_hz = 50, scene = { kind = "sim-polariser" } }
+    """
+
+    def source():
+        return status()["sources"]["rig"]
+
+    def runs_at(exposure_us):
+        until(lambda: source()["states"].get("camera", {}).get("exposure_us") == exposure_us)
+        before = source()["frames_in"]
+        until(lambda: source()["frames_in"] > before)
+
+    with subprocess.Popen(
+        [*PRISMD, "run", config(tmp_path, camera), "--record", recording]
+    ) as daemon:
+        try:
+            runs_at(10_000)
+            assert "exposure_us = 2000" in prismd("ctl", "set", "exposure_us=2000").stdout
+            runs_at(2_000)
+            for values, cause in (
+                ({"exposure_us": -1}, "than 0"),
+                ({"band_exposure_us.5": 1}, "unknown"),
+            ):
+                with pytest.raises(InputError, match=cause):
+                    ask(requests.Set(values))
+            assert not source()["restarts"]
+            os.kill(source()["pid"], signal.SIGKILL)
+            until(lambda: source()["restarts"] and source()["state"] == "running")
+            runs_at(2_000)
+        finally:
+            daemon.terminate()
+    frames = [each for each in read_messages(recording) if isinstance(each, Frame)]
+    assert [us for us, _ in groupby(each.optics.exposure_us for each in frames)] == [10_000, 2_000]
+    for frame in frames:
+        assert frame.data.mean() / frame.optics.exposure_us == pytest.approx(0.1638, rel=0.01)
 
 
 PLAN = f"""

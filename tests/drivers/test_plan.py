@@ -160,6 +160,14 @@ def test_a_sweep_is_unwrapped_whatever_the_cell_and_the_leak(nm, compensator, le
     assert waves == pytest.approx(np.interp(kept, volts[::-1], truth[::-1]), abs=0.004)
 
 
+@pytest.mark.parametrize(("nm", "compensator"), [(420, 0), (550, 0), (550, -0.19), (720, 0)])
+def test_a_sweep_between_parallel_polarisers_is_refused(nm, compensator):
+    volts = np.geomspace(10, 0.8, 100)
+    truth = np.array([cell_waves(each, nm) for each in volts]) + compensator
+    with pytest.raises(InputError, match="seem parallel"):
+        unwrap(volts, 3_000 * np.cos(np.pi * truth) ** 2)
+
+
 def test_light_that_does_not_swing_is_no_calibration():
     light = np.random.default_rng(0).normal(1_000, 2, 100)
     with pytest.raises(InputError, match="does not swing"):
