@@ -56,7 +56,8 @@ def compare(name, bands):
     rows, columns = cases[0][0].shape
     job = f"Registration up to 3° and 3%, {name}, {columns}×{rows}"
     report(job, ours, theirs, 3, against="cv2.findTransformECC")
-    figure(f"The same, worst corner (ECC: {their_error:.2f} px)", error, "px", at_most=0.1)
+    peer = "fails" if np.isnan(their_error) else f"{their_error:.2f} px"
+    figure(f"The same, worst corner (ECC: {peer})", error, "px", at_most=0.1)
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ class Meter:
             band, peak = self._peaks.popitem()
             if (now_us := self.exposure_us[band]) and not DIM <= peak <= BRIGHT:
                 factor = min(TARGET / peak, MAX_STEP) if peak < 1 else 1 / MAX_STEP
-                wanted_us = min(max(now_us * factor, SHORTEST_US), longest_us)
+                wanted_us = min(max(round(now_us * factor, 0), SHORTEST_US), longest_us)
                 if abs(wanted_us / now_us - 1) > 1 - BRIGHT:
                     with suppress(DeviceError):  # it is past the camera's own limit
                         self.exposure_us[band] = self._set(wanted_us)

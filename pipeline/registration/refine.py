@@ -93,13 +93,16 @@ def refine(
     start = shift
     for _ in range(12):
         fits[:] = 0
+        across, down = _taps(shift.real % 1)[0], _taps(shift.imag % 1)[0]
         for t in range(count):
             moved = shift + turn * arms[t]
             whole = complex(np.floor(moved.real), np.floor(moved.imag))
             if not _cut(moving, corners[t] + whole, turn, tile):
                 continue
-            part = (moved - whole) / (1 + turn)
-            _filter(tile, _taps(part.real)[0], _taps(part.imag)[0], scratch, seen)
+            if turn:
+                part = (moved - whole) / (1 + turn)
+                across, down = _taps(part.real)[0], _taps(part.imag)[0]
+            _filter(tile, across, down, scratch, seen)
             variance, gain, along_x, along_y = _compare(seen, bases[t], inside)
             if variance > 0 and abs(gain * variance) < np.inf:  # no pixel of the two is missing
                 weight = gain / (max(variance - gain * gain, 0) + MISFIT_FLOOR * variance)

@@ -31,8 +31,8 @@ TURNS = [0.03 * complex(*each) for each in product((-1, 0, 1), range(-2, 3)) if 
 """The scales and rotations at which the search is tried. Each covers about 2% and 1°."""
 EVIDENCE_PX = 8.0
 """A turn counts once its F statistic, times how far it moves the corners, reaches this."""
-GOOD_QUALITY = 0.6
-"""Below this, rotation or scale may be what spoils the match."""
+GOOD_QUALITY, GOOD_IN_LINE = 0.6, 0.85
+"""Below these, rotation or scale may be what spoils the match."""
 Levels = list[tuple[Array, Array]]
 
 
@@ -113,7 +113,7 @@ def _fitted(levels: Levels, start: complex, turn: complex, clarity: float, reach
     if clarity < MIN_QUALITY:
         return Shift(math.nan, math.nan, clarity)
     shift, turn, evident, in_line = _refined(levels, start, turn, turning=bool(turn))
-    if not turn and (evident or in_line < GOOD_QUALITY):
+    if not turn and (evident or in_line < GOOD_IN_LINE):
         *turned, evident, share = _refined(levels, start, turn, turning=True)
         if evident:
             (shift, turn), in_line = turned, share

@@ -98,7 +98,8 @@ class StandIn(GenICam):
         if not self.cable.exists():
             raise DeviceError("there is no camera")
         acquirer = Sensor(*self.region[2:], self.rate_hz)
-        fetch, acquirer.remote_device.node_map.ExposureTime = acquirer.try_fetch, Node(5.0)
+        fetch = acquirer.try_fetch
+        acquirer.remote_device.node_map.ExposureTime = Node(5.0, lambda us: min(us, 1e4))
         acquirer.try_fetch = lambda **how: fetch(**how) if self.cable.exists() else None
         yield GenICamStream(self, acquirer, "stand-in")
 

@@ -163,6 +163,8 @@ def test_an_unplugged_camera_is_found_again_and_gets_its_settings_back(tmp_path)
     with subprocess.Popen(command, env=plugins(tmp_path)) as daemon:
         try:
             until(lambda: status()["sources"]["rig"]["frames_in"])
+            with suppress(InputError):  # its answer may come later on a busy machine
+                assert not ask(requests.Set({"exposure_us": 40_000}))["applied"]
             cable.unlink()
             until(lambda: "no camera" in status()["sources"]["rig"]["last_error"])
             before = status()["sources"]["rig"]["frames_in"]

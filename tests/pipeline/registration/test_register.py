@@ -205,6 +205,7 @@ def test_the_real_band_pair_registers(data):
     pair = (cv2.imread(str(data / f"band-pairs/{name}.tif"), -1) for name in ("reg", "nir"))
     shift = prismd.register(*pair)
     assert (shift.dx, shift.dy) == pytest.approx((11.6, 8.0), abs=0.4)
+    assert 1.001 < shift.scale < 1.004  # its two lenses differ
 
 
 def test_real_bands_are_within_a_tenth_of_a_pixel_at_the_corners(data):

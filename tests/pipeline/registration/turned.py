@@ -31,5 +31,5 @@ def real_bands(data):
     for band in "reg", "red":
         yield f"Sequoia {band} to nir", (read(f"band-pairs/{band}.tif"), read("band-pairs/nir.tif"))
     for path in sorted(data.glob("four-angle/*/000.png")):
-        blue, _, red = cv2.split(read(path))
+        blue, _, red = cv2.split(read(path.relative_to(data)))
         yield f"{path.parent.name} blue to red", (blue, red)
