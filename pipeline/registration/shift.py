@@ -25,7 +25,7 @@ CELL_PX, MIN_CELLS, MAX_CELLS = 24, 3, 9
 """The shift is refined on one tile from each cell of a grid. Smaller cells add only overlap."""
 TURNING_CELLS = 16
 """Rotation and scale take a finer grid, since the corners magnify their errors."""
-MARGIN = 0.05
+MARGIN = 0.08
 """They leave out the border that they may take out of view, so that any turn has the same tiles."""
 TURNS = [0.03 * complex(*each) for each in product((-1, 0, 1), range(-2, 3)) if any(each)]
 """The scales and rotations at which the search is tried. Each covers about 2% and 1°."""
