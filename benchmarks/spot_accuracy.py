@@ -22,7 +22,8 @@ def registration():
     for seed in range(260):
         block = AcquisitionBlock(seed, RANGES_M[seed % len(RANGES_M)], objects=1 + seed % 10)
         pair_of(block, 0, pairs := Pairs(PAIRING))
-        errors.append(np.hypot(*(pairs.shift - block.offset(0))) if pairs.shift else np.inf)
+        shift = (pairs.shift.dx, pairs.shift.dy) if pairs.shift else (np.inf, np.inf)
+        errors.append(np.hypot(*(shift - block.offset(0))))
     within = np.mean(np.less(errors, 0.5))
     print(
         f"registration: {within:.1%} of {len(errors)} within 0.5 px; median {np.median(errors):.3f}"

@@ -1,9 +1,9 @@
 """A rig's TOML file."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, SerializeAsAny, StringConstraints
+from pydantic import Field, SerializeAsAny, StringConstraints, model_validator
 
 from prismd.bus import DEFAULT_ENDPOINT
 from prismd.drivers.driver import Driver
@@ -82,6 +82,13 @@ class Rig(Settings):
     metrics: Metrics = Metrics()
     view: LiveView = LiveView()
     remote: Remote | None = None
+
+    @model_validator(mode="after")
+    def _lasers_keep_exposures_fixed(self) -> Self:
+        drivers = [source.driver for source in self.sources.values()]
+        if any(d.emits for d in drivers) and any(getattr(d, "auto_exposure", 0) for d in drivers):
+            raise ValueError("a rig with lasers can't have auto_exposure")
+        return self
 
 
 def load_rig(path: Path) -> Rig:

@@ -14,8 +14,8 @@ from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.dual_band.features import SATURATED
 from prismd.pipeline.full_scale import stream_scale
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.registration.shift import MIN_SIDE, register
-from prismd.pipeline.registration.warp import shifted
+from prismd.pipeline.registration.shift import MIN_SIDE, Shift, register
+from prismd.pipeline.registration.warp import aligned
 from prismd.settings import Settings
 
 BANDS_NM = (808.0, 905.0)
@@ -40,7 +40,7 @@ class Pairs:
 
     def __init__(self, settings: Pairing) -> None:
         self.settings = settings
-        self.shift = settings.shift_px
+        self.shift: Shift | None = None
         """The latest that was measured, which serves while the bands share nothing to match."""
         self.setup: dict[str, str] = {}
         """The settings behind the latest pair that a classifier depends on."""
@@ -85,10 +85,13 @@ class Pairs:
         }
         if gains_db := [str(round(db)) for f in lit if (db := f.optics.gain_db) is not None]:
             self.setup["gain_db"] = "/".join(gains_db)
-        self.shift = self.settings.shift_px or self._measure(lit) or self.shift
+        if self.settings.shift_px:
+            self.shift = Shift(*self.settings.shift_px, quality=1)
+        elif (shift := register(lit[0].data, lit[1].data, self.settings.max_shift_px)).found:
+            self.shift = shift
         top = np.iinfo(dtype).max
         if self.shift:  # what the camera did not see shows no return
-            moved = cv2.patchNaNs(shifted(planes[1], *self.shift), PEDESTAL * top)
+            moved = cv2.patchNaNs(aligned(planes[1], self.shift), PEDESTAL * top)
             planes[1] = np.add(moved, 0.5, out=moved).clip(0, top, out=moved)
         sensor = Sensor(
             layout="planes",
@@ -104,10 +107,6 @@ class Pairs:
         if any(blind):
             detail = "saturated by ambient light; shorten the exposure"
             yield pair.gap("masked", detail, pixels=max(blind))
-
-    def _measure(self, lit: list[Frame]) -> tuple[float, float] | None:
-        shift = register(lit[0].data, lit[1].data, self.settings.max_shift_px)
-        return (shift.dx, shift.dy) if shift.found else None
 
 
 def lit_by(nm: float, cycle: Sequence[Optics]) -> int:

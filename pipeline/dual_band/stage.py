@@ -70,9 +70,9 @@ class DualBandStage:
 
     def _examine(self, pair: Frame) -> Iterator[Message]:
         range_m, doubt = self._settings.range_of(pair, self._latest)
-        if not self._pairs.shift:
+        if not (shift := self._pairs.shift):
             doubt = doubt or "the bands could not be registered; set shift_px"
-        (dx, dy), (rows, columns) = self._pairs.shift or (0, 0), pair.data.shape[1:]
+        (dx, dy), (rows, columns) = (shift.dx, shift.dy) if shift else (0, 0), pair.data.shape[1:]
         view = 2 - dx, 2 - dy, columns - 2 - dx, rows - 2 - dy
         return self._recogniser.examine(pair, range_m, doubt, view, self._pairs.setup)
 

@@ -1,6 +1,7 @@
 """A tunable filter's frames: a sweep of the ground, or a material's sample."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from prismd.pipeline.cycles import Cycles
 from prismd.pipeline.materials.priors import Prior
 from prismd.pipeline.polarimetry.analysers import analyser_matrix, distinct, solver
 from prismd.pipeline.registration.shift import register
-from prismd.pipeline.registration.warp import shifted
+from prismd.pipeline.registration.warp import aligned
 
 MIN_VALID_SHARE = 0.8
 
@@ -42,7 +43,7 @@ def registered_sweep(
     step = 1 + len(by_band) * reference.size // max_values
     for image in map(by_band.__getitem__, wavelength_nm):
         shift = register(reference, image)
-        images.append((shifted(image, shift.dx, shift.dy) if shift.found else image)[::step].copy())
+        images.append((aligned(image, shift) if shift.found else image)[::step].copy())
     return wavelength_nm, np.array(images)
 
 
@@ -50,6 +51,8 @@ def prior_of(name: str, frames: Iterable[Frame], box: Region | None = None) -> P
     """The frames' means inside `box`, by default the middle half of the image."""
     readings: dict[float, list[tuple[float, float]]] = defaultdict(list)
     for frame in frames:
+        if abs(math.remainder(frame.optics.retardance_waves or 0, 1)) > 0.001:
+            continue  # the analyser then sees S3 too
         rows, columns = frame.data.shape
         x0, y0, x1, y1 = box or (columns // 4, rows // 4, columns - columns // 4, rows - rows // 4)
         if not (0 <= x0 < x1 <= columns and 0 <= y0 < y1 <= rows):

@@ -5,6 +5,7 @@ import pytest
 from prismd.cli.shipped import copy_config, shipped_config
 from prismd.daemon.config import load_rig
 from prismd.errors import InputError
+from tests.support import every_simulated_source
 
 
 @pytest.fixture
@@ -44,4 +45,13 @@ def test_another_spelling_gives_the_same_rig(config, clean, typed):
 def test_what_is_ambiguous_is_refused_with_its_cause(config, clean, typed, cause):
     config.write_bytes(config.read_text().replace(clean, typed).encode())
     with pytest.raises(InputError, match=f"rig.toml.*{cause}"):
+        load_rig(config)
+
+
+def test_no_camera_in_a_rig_with_lasers_may_set_its_own_exposure(tmp_path):
+    text = every_simulated_source(tmp_path).replace(
+        'kind = "camera"', 'kind = "camera"\nauto_exposure = true'
+    )
+    (config := tmp_path / "rig.toml").write_text(text)
+    with pytest.raises(InputError, match="a rig with lasers"):
         load_rig(config)

@@ -104,7 +104,7 @@ def change(
     daemon: Which = None,
     keys: Keys = None,
 ) -> None:
-    """Change a stage's settings until the daemon is stopped. Files are sent from here.
+    """Change a stage's settings or the exposure until the daemon stops. Files are sent from here.
 
     Example: prismd ctl set targets=mine.csv,shell.csv false_alarm_rate=1e-5
     """

@@ -78,7 +78,8 @@ def test_frames_of_another_rig_are_refused(optics, cause):
 def test_spots_lie_within_half_a_pixel_of_each_other_once_registered(range_m):
     block, pairs = AcquisitionBlock(1, range_m, 384, 12), Pairs(PAIRING)
     planes = pair_of(block, 0, pairs)
-    assert np.hypot(*(pairs.shift - block.offset(0))) < 0.2 < np.hypot(*block.offset(0))
+    shift = pairs.shift.dx, pairs.shift.dy
+    assert np.hypot(*(shift - block.offset(0))) < 0.2 < np.hypot(*block.offset(0))
     x0, y0, x1, y1 = next(
         map(round, each.box) for each in block.truth(0) if each.label == "sign-60"
     )

@@ -2,6 +2,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnxruntime
 import pytest
@@ -147,6 +148,15 @@ def test_a_set_range_overrides_the_rangefinder_and_keeps_the_tracks(block):
     for (_, old), (_, new) in zip(matched(first, block), matched(second, block, 1), strict=True):
         assert (old.details["bin_m"], new.details["range_m"]) == (1_000, 310)
         assert old.track == new.track
+
+
+def test_a_camera_that_is_turned_by_a_degree_changes_no_optic():
+    block, turn = AcquisitionBlock(1, 300), cv2.getRotationMatrix2D((416, 416), 1, 1)
+    frames = block.frames(0)
+    for frame in frames[1::2]:
+        frame.data[:] = cv2.warpAffine(frame.data, turn, (832, 832), borderMode=cv2.BORDER_REFLECT)
+    for label, on in matched(detections(DualBandStage(settings()), frames), block):
+        assert on.details["cat_eye"] == (label in OPTICS)
 
 
 def test_a_spot_that_only_one_camera_sees_is_not_classified(block):
