@@ -50,7 +50,7 @@ def until(browser, expression):
     script = (
         "const $ = s => document.querySelector(s), $$ = s => [...document.querySelectorAll(s)];"
     )
-    wait = WebDriverWait(browser, int(os.environ.get("W", 150)), 0.1)
+    wait = WebDriverWait(browser, 150, 0.1)
     return wait.until(lambda page: page.execute_script(f"{script} return {expression}"), expression)
 
 

@@ -161,13 +161,13 @@ function close() {
 const KEYS = {
   ArrowDown: () => list.step(1), j: () => list.step(1), ArrowUp: () => list.step(-1), k: () => list.step(-1),
   t: () => detail.judge("true"), f: () => detail.judge("false"), u: () => detail.judge("unsure"), z: () => detail.undo(),
-  n: () => byId("note").focus(), m: () => byId("map").focus(), "/": () => byId("search").focus(), Escape: close,
+  n: () => byId("note").focus(), m: () => (byId("scene-tab").click(), byId("map").focus()), "/": () => byId("search").focus(), Escape: close,
 };
 document.addEventListener("keydown", (event) => {
   const { key, target, repeat } = event;
-  if (target.matches("input, select")) return ["Escape", "Enter"].includes(key) && byId("list").focus({ preventScroll: true });
+  if (target.matches("input:not([type=radio]), select")) return ["Escape", "Enter"].includes(key) && byId("list").focus({ preventScroll: true });
   const action = KEYS[key] ?? KEYS[key.toLowerCase()];
-  const isOwn = key.startsWith("Arrow") ? target.closest("#map, #looks") : repeat && !"jk".includes(key);
+  const isOwn = key.startsWith("Arrow") ? target.closest("#map, #looks, #tabs") : repeat && !"jk".includes(key);
   if (!action || isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   action();

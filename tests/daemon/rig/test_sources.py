@@ -27,7 +27,7 @@ from tests.yolo_models import SHIPPED, brightness_model
 
 def scene(seq):
     """A red cell that moves to the right, and a blue one that stays."""
-    picture = np.zeros((64, 64, 3), np.uint8)
+    picture = np.full((64, 64, 3), 30, np.uint8)
     picture[8:16, 8 * (seq % 8) :, 0][:, :8] = picture[48:56, 16:24, 2] = 255
     return picture
 
