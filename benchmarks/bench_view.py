@@ -38,9 +38,9 @@ def rate(header, case):
 
 with tempfile.TemporaryDirectory() as folder:
     header = Path(folder, "flight.hdr")
-    save(Flight(SimFlight(seed=7, target_every_lines=50)), 3_000, header)
+    save(Flight(SimFlight(seed=7, target_every_lines=50)), 9_000, header)
     runs = [
-        {case: rate(header, case) for case in ("off", "unwatched", "watched")} for _ in range(8)
+        {case: rate(header, case) for case in ("off", "unwatched", "watched")} for _ in range(5)
     ]
 best = {case: max(run[case] for run in runs) for case in runs[0]}
 figure("640×272 lines with no view", best["off"], "lines/s", via="daemon")

@@ -13,7 +13,7 @@ from prismd.messages import Detection, Frame, Gap, Message, Pose, Scores, State
 from prismd.web.flight import FlightBoard, Teach
 from prismd.web.screens import Screens
 
-DRAWING_SHARE = 0.03
+DRAWING_SHARE = 0.02
 """Of one core's time, at most, however many viewers there are."""
 LOOKS_PER_S, BURST_S = 100, 10
 TRACK_INTERVAL_NS, LOOK_INTERVAL_NS = 200_000_000, 1_000_000_000
