@@ -11,6 +11,7 @@ from importlib import import_module
 
 import typer
 
+from prismd.cli.group import app
 from prismd.errors import InputError, explain
 
 
@@ -21,25 +22,17 @@ def group(package: str, wanted: str = "") -> typer.Typer:
     If one of them is `wanted`, the others are not loaded at all.
     """
     module = import_module(package)
-    app = typer.Typer(
-        help=module.__doc__,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(lambda: None)  # or a group of one would become that command
+    commands = app(module.__doc__)
     found = {each.name.replace("_", "-"): each for each in pkgutil.iter_modules(module.__path__)}
     for name in [wanted] if wanted in found else found:
         each = found[name]
         path = f"{package}.{each.name}"
         command = group(path) if each.ispkg else import_module(path).command
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
+            commands.add_typer(command, name=name)
         else:
-            app.command(name, short_help=command.__doc__.split("\n")[0])(command)
-    return app
+            commands.command(name)(command)
+    return commands
 
 
 def _use_utf8() -> None:

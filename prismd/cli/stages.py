@@ -1,10 +1,13 @@
 """The stages that files go through: a config's, with the command line's changes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from prismd.errors import InputError
+from prismd.messages import Sensor
 from prismd.pipeline.file_chain import FileChain
 from prismd.pipeline.stage import StageSettings
 from prismd.settings import read_toml, suggest, validated
@@ -56,15 +59,28 @@ def before_detector(config: Path | None, references: Table) -> FileChain:
     return FileChain([*takewhile(lambda each: each.kind != "spectral", stages)])
 
 
-def calibration(white: Path | None, dark: Path | None, white_reflectance: float) -> Any:
+@contextmanager
+def calibration(white: Path | None, dark: Path | None, white_reflectance: float) -> Iterator[Any]:
     """The `calibrate` stage for these references, if there is one."""
-    table = {
-        "kind": "calibrate",
-        "white": white,
-        "dark": dark,
-        "white_reflectance": white_reflectance,
-    }
-    return validated(StageSettings, table).build() if white or dark else None
+    from prismd.formats.sequence import as_reference
+
+    with as_reference(white) as white, as_reference(dark) as dark:
+        table = {"white": white, "dark": dark, "white_reflectance": white_reflectance}
+        stage = {"kind": "calibrate"} | table
+        yield validated(StageSettings, stage).build() if white or dark else None
+
+
+def camera_of(config: Path | None, source: Table) -> Sensor | None:
+    """What the source's driver, if it has one, says of its frames."""
+    from prismd.drivers.driver import Driver
+
+    return validated(Driver, source["driver"], config).sensor() if "driver" in source else None
+
+
+def is_yolo(model: Path) -> bool:
+    from prismd.pipeline.onnx_model import OnnxModel
+
+    return OnnxModel(model, "cpu").kind in (None, "yolo")
 
 
 def _changed(table: Table, changes: Table, config: Path | None) -> StageSettings:

@@ -9,7 +9,7 @@ def command(
         Path, argument("SWEEP", "The ground at every wavelength: a recording, cube or folder.")
     ],
     targets: Annotated[
-        list[Path], option("FILE", "A prior or spectrum; repeat for several.", "--target")
+        list[Path], option("SPECTRUM", "A prior or spectrum; repeat for several.", "--target")
     ],
     white: White = None,
     dark: Dark = None,
@@ -19,17 +19,16 @@ def command(
         float, option("NM", "Where to take the four analyser angles.", min=1)
     ] = 700,
 ) -> None:
-    """Choose the bands that show the targets, and print the plan for a rig's config.
+    """Choose the bands that show the targets, as a rig's plan.
 
     Example: prismd bands sweep.mcap --target netting.csv --white white.mcap
     """
     from prismd.cli.stages import calibration
-    from prismd.formats.sequence import as_reference
     from prismd.pipeline.materials.sweeps import read_sweep, read_target
 
     priors = [read_target(path) for path in targets]
-    with as_reference(white) as white, as_reference(dark) as dark:
-        ground = read_sweep(sweep, calibration(white, dark, white_reflectance))
+    with calibration(white, dark, white_reflectance) as stage:
+        ground = read_sweep(sweep, stage)
     chosen = [(prior.name, ground.bands_for(prior, count)) for prior in priors]
     # The polarimetric frames give their own band too.
     union = sorted({nm for _, bands in chosen for nm in bands if abs(nm - polarised_nm) >= 0.5})

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-from prismd.cli.options import Saturation, Source, argument, option
+from prismd.cli.options import RawSize, Saturation, Source, argument, check_new, numbers, option
 from prismd.errors import InputError
 from prismd.messages import Array, Optics, Sensor
 
@@ -16,38 +16,34 @@ Capture = tuple[str, list[Array], Sensor]
 def command(
     given: Annotated[Path, argument("CONFIG.toml|FOLDER", "The rig, or frames saved from it.")],
     out: Annotated[Path, option("FILE.npz", "The calibration to write.")],
-    steps: Annotated[int, option("N", "A rig's angles in half a turn.", min=4, max=60)] = 12,
+    steps: Annotated[
+        int, option("N", "A rig's angles in half a turn.", "--points", "--steps", min=4, max=60)
+    ] = 12,
     frames: Annotated[int, option("N", "A rig's frames at each.", min=1, max=256)] = 64,
     source: Source = None,
     angles: Annotated[str, option("DEG,...", "The files' cell, row by row.")] = "90,45,135,0",
     bayer: Annotated[str, option("RGGB", "The files' colours.")] = "",
-    size: Annotated[str | None, option("WxH", "Of .raw and .bin files without a header.")] = None,
+    size: RawSize = None,
     saturation: Saturation = None,
 ) -> None:
-    """Measure the dark level, gain and analyser of each pixel of a polarisation camera.
+    """Measure each pixel's dark level, gain and analyser.
 
-    It needs even light and a good polariser, which the rig's rotator turns if it has one. A folder
-    holds files or subfolders named dark, flat (if any) and by angle, such as 000 to 165.
+    For a polarisation camera. It needs even light and a good polariser, which the rig's rotator
+    turns if it has one. A folder holds files or subfolders named dark, flat (if any) and by angle,
+    such as 000 to 165.
 
     Example: prismd calibrate-camera rig.toml --out camera.npz
     """
     import numpy as np
 
-    from prismd.cli.commands.stokes import listed
     from prismd.formats.camera_calibration import CameraCalibration
     from prismd.formats.polarisation import has_bayer_pattern
     from prismd.pipeline.full_scale import image_scale
     from prismd.pipeline.polarimetry.calibrate import average, fit
 
-    if out.exists() or not out.absolute().parent.is_dir():
-        raise InputError(f"{out}: give the name of a new file, in a folder that exists")
-    if len(cell := listed(angles)) != 4 or bayer.upper() not in (
-        "",
-        "RGGB",
-        "BGGR",
-        "GRBG",
-        "GBRG",
-    ):
+    check_new(out)
+    cell, bayer = numbers(angles, "--angles"), bayer.upper()
+    if len(cell) != 4 or bayer not in ("", "RGGB", "BGGR", "GRBG", "GBRG"):
         raise InputError("--angles takes four numbers, and --bayer RGGB, BGGR, GRBG or GBRG")
     means: dict[str, Array] = {}
     kinds = set()
@@ -63,7 +59,7 @@ def command(
     if "dark" not in means:
         raise InputError(f"{given}: it has no image or folder named dark")
     dark, flat = means.pop("dark"), means.pop("flat", None)
-    mosaic_deg, bayer = np.reshape(sensor.mosaic_deg or cell, (2, 2)), sensor.bayer or bayer.upper()
+    mosaic_deg, bayer = np.reshape(sensor.mosaic_deg or cell, (2, 2)), sensor.bayer or bayer
     sweep = {float(name.strip("°")): mean for name, mean in means.items()}
     matrix, residual = fit(dark, flat, sweep, mosaic_deg)
     if not bayer and has_bayer_pattern(np.nan_to_num(matrix[0])):

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from prismd.cli.options import Config, option
+from prismd.cli.options import Config, Source, check_new, option
 from prismd.errors import InputError
 
 
@@ -14,10 +14,10 @@ def command(
     wavelength: Annotated[
         list[float] | None, option("NM", "Repeat for several. By default, those of the plan.")
     ] = None,
-    points: Annotated[int, typer.Option(min=30, max=2_000, help="Voltages in each sweep.")] = 100,
-    source: Annotated[str | None, option("NAME", "Needed if several sources have a plan.")] = None,
+    points: Annotated[int, option("N", "Voltages in each sweep.", min=30, max=2_000)] = 100,
+    source: Source = None,
 ) -> None:
-    """Measure a liquid-crystal cell's retardance against voltage.
+    """Measure a liquid-crystal cell's retardance by voltage.
 
     Fill the middle of the picture with steady light, polarised at right angles to the filter's
     axis. If the rig's other cell has no calibration yet, take it out of the light path.
@@ -36,8 +36,7 @@ def command(
     ]
     if len(plans) != 1:
         raise InputError(f'{config}: name one --source whose driver has kind = "plan"')
-    if out.exists() or not out.absolute().parent.is_dir():
-        raise InputError(f"{out}: give the name of a new file, in a folder that exists")
+    check_new(out)
     sweep = VoltageSweep(plans[0], cell, wavelength or [], points)
     with progress(f"measuring the {cell}", points * len(sweep.wavelengths_nm), "frame") as bar:
         retardance = sweep.measure(bar.update)

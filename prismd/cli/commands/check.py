@@ -25,9 +25,9 @@ def command(
         option("FILE", "Write every command, reply and camera feature here, for a bug report."),
     ] = None,
 ) -> None:
-    """Check a config, the files that it names and its devices, and report every problem.
+    """Report every problem in a config, its files and devices.
 
-    Example: prismd check configs/sim-pushbroom.toml
+    Example: prismd check rig.toml
     """
     if report and report.suffix.lower() == config.suffix.lower():
         raise InputError(f"{report}: that could overwrite a config; name a file such as report.txt")

@@ -1,5 +1,3 @@
-"""Control a running daemon."""
-
 import getpass
 import json
 from functools import partial
@@ -8,18 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prismd.cli.options import Keys, argument, option
+from prismd.cli.group import app
+from prismd.cli.options import Keys, Source, argument, option
+from prismd.daemon.control import requests
 from prismd.errors import InputError
 
 if TYPE_CHECKING:
     from prismd.daemon.control.client import Client
 
-command = typer.Typer(
-    help="Control a running daemon.\n\nExample: prismd ctl status", no_args_is_help=True
-)
-record = typer.Typer(
-    help="Start or stop a recording.\n\nExample: prismd ctl record start", no_args_is_help=True
-)
+command = app("Control a running daemon.\n\nExample: prismd ctl status")
+record = app("Start or stop a recording.\n\nExample: prismd ctl record start")
 command.add_typer(record, name="record")
 
 Which = Annotated[
@@ -38,16 +34,17 @@ def status(
     daemon: Which = None,
     keys: Keys = None,
 ) -> None:
-    """Show rates, latency, losses, disk and lasers. It exits with 0 once the daemon is ready.
+    """Show rates, latency, losses, disk and lasers.
+
+    It exits with 0 once the daemon is ready.
 
     Example: prismd ctl status --json
     """
     from prismd.daemon import instance
-    from prismd.daemon.control import client as control_client
-    from prismd.daemon.control import requests
+    from prismd.daemon.control.client import find
     from prismd.daemon.control.status_text import status_text
 
-    found = control_client.find(daemon, keys)
+    found = find(daemon, keys)
     answer = (found.get(instance.DEFAULT_NAME) or _one(daemon, keys)).ask(requests.Status())
     print(json.dumps(answer, indent=2) if as_json else status_text(answer))
     if others := [name for name in found if name != answer["name"] and len(found) > 1]:
@@ -65,8 +62,6 @@ def arm(
 
     Example: prismd ctl arm --for 60
     """
-    from prismd.daemon.control import requests
-
     client = _one(daemon, keys)
     answer = client.ask(requests.Arm(seconds, client.ask(requests.Status())["uptime_s"]))
     print(f"ARMED for {answer['remaining_s']:.0f} s; `prismd ctl disarm` ends it")
@@ -80,10 +75,9 @@ def disarm(daemon: Which = None, keys: Keys = None) -> None:
     """
     from concurrent.futures import ThreadPoolExecutor
 
-    from prismd.daemon.control import client as control_client
-    from prismd.daemon.control import requests
+    from prismd.daemon.control.client import find
 
-    clients = control_client.find(daemon, keys).values()
+    clients = find(daemon, keys).values()
     with ThreadPoolExecutor(len(clients)) as threads:  # one that hangs must not delay the others
         answers = [threads.submit(client.ask, requests.Disarm()) for client in clients]
     for answer in answers:
@@ -99,16 +93,17 @@ def change(
             "KEY=VALUE...", "As in the config. Commas separate files, and `none` unsets a key."
         ),
     ],
-    source: Annotated[str | None, option("NAME", "Needed if several have these keys.")] = None,
+    source: Source = None,
     stage: Annotated[str | None, option("KIND|INDEX", "Needed if several have these keys.")] = None,
     daemon: Which = None,
     keys: Keys = None,
 ) -> None:
-    """Change a stage's settings or the exposure until the daemon stops. Files are sent from here.
+    """Change a stage's settings or the exposure until the daemon stops.
+
+    Files are sent from here.
 
     Example: prismd ctl set targets=mine.csv,shell.csv false_alarm_rate=1e-5
     """
-    from prismd.daemon.control import requests
     from prismd.settings import with_leaves
 
     request = requests.Set({}, source=source, stage=stage)
@@ -138,8 +133,6 @@ def verdict(
 
     Example: prismd ctl verdict 17 false --note "a bottle"
     """
-    from prismd.daemon.control import requests
-
     said = _one(daemon, keys).ask(requests.Verdict(seq, verdict, note, getpass.getuser()))
     print(f"{said['name']}: {said['verdict']}")
 
@@ -150,8 +143,6 @@ def view(daemon: Which = None, keys: Keys = None) -> None:
 
     Example: prismd ctl view
     """
-    from prismd.daemon.control import requests
-
     print(_one(daemon, keys).ask(requests.View())["address"])
 
 
@@ -165,8 +156,6 @@ def start(
 
     Example: prismd ctl record start flight.mcap
     """
-    from prismd.daemon.control import requests
-
     client = _one(daemon, keys)
     where = str(path.absolute() if client.is_local else path) if path else None
     print(f"recording to {client.ask(requests.StartRecording(where))['path']}")
@@ -178,8 +167,6 @@ def stop(daemon: Which = None, keys: Keys = None) -> None:
 
     Example: prismd ctl record stop
     """
-    from prismd.daemon.control import requests
-
     answer = _one(daemon, keys).ask(requests.StopRecording())
     if answer["error"]:
         raise InputError(answer["error"])

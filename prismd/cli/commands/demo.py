@@ -16,7 +16,7 @@ def command(
     ] = 20,
     out: Annotated[Path, option("FILE", "Where to leave the picture.")] = Path("out/demo.png"),
 ) -> None:
-    """Run the daemon on a simulated rig, print what it publishes, and leave a picture.
+    """Run the daemon on a simulated rig, and leave a picture.
 
     Example: prismd demo polarisation-camera --duration 60
     """

@@ -3,41 +3,27 @@ from typing import Annotated, Any
 
 import typer
 
-from prismd.cli.options import (
-    DarkCube,
-    FalseAlarmRate,
-    Method,
-    Model,
-    Reject,
-    RigStages,
-    Saturation,
-    Source,
-    Targets,
-    WhiteCube,
-    argument,
-    given,
-    option,
-    spectra,
-)
+from prismd.cli import options
+from prismd.cli.options import argument, given, option, plane_names, spectra
 from prismd.errors import InputError
 
 
 def command(
     inputs: Annotated[list[Path], argument("INPUT...", "Cubes, images, or folders.")],
     out: Annotated[Path, option("DIR", "Write results here.")],
-    targets: Targets = None,
-    reject: Reject = None,
-    method: Method = None,
-    model: Model = None,
-    false_alarm_rate: FalseAlarmRate = None,
+    targets: options.Targets = None,
+    reject: options.Reject = None,
+    method: options.Method = None,
+    model: options.Model = None,
+    false_alarm_rate: options.FalseAlarmRate = None,
     review: Annotated[
         int | None, option("N", "How many places under the threshold to list.", min=0, max=100_000)
     ] = None,
-    config: RigStages = None,
-    source: Source = None,
-    dark: DarkCube = None,
-    white: WhiteCube = None,
-    saturation: Saturation = None,
+    config: options.RigStages = None,
+    source: options.Source = None,
+    dark: options.DarkCube = None,
+    white: options.WhiteCube = None,
+    saturation: options.Saturation = None,
     nav: Annotated[
         Path | None, option("LOG", "The navigation log, if not beside the cubes.")
     ] = None,
@@ -65,49 +51,50 @@ def command(
     ] = False,
     scheduler: Annotated[str | None, option("ADDRESS", "Run on this Dask cluster.")] = None,
     confidence: Annotated[float | None, option("SCORE", "YOLO: the least score to report.")] = None,
-    planes: Annotated[str | None, option("A,B,C", "YOLO: the planes that the model takes.")] = None,
+    planes: options.Planes = None,
     bits: Annotated[int | None, option("N", "YOLO: the depth of the images' values.")] = None,
-    tile_px: Annotated[int | None, option("N", "YOLO: the tiles' side; 0 for none.")] = None,
+    tile_px: options.TilePx = None,
     size_px: Annotated[
         int | None, option("N", "YOLO: the input's size, if the model has none.")
     ] = None,
     layout: Annotated[
         str | None, option("NAME", "YOLO: the output's layout, if ambiguous.")
     ] = None,
-    provider: Annotated[str | None, option("NAME", "YOLO: auto, cpu, cuda or tensorrt.")] = None,
+    provider: Annotated[
+        str | None, option("NAME", "YOLO: auto, cpu, cuda or tensorrt.", "--device", "--provider")
+    ] = None,
 ) -> None:
-    """Find targets or anomalies in whole files, and write ranked candidates and a report.
+    """Find targets or anomalies; rank, map and report them.
 
-    With several inputs each gets a folder of its own, and an interrupted run resumes.
+    It sees whole files. Of several, each gets a folder of its own, and an interrupted run resumes.
 
     Example: prismd detect cube.hdr --target mine.csv --out results
     """
+    from prismd.cli.stages import camera_of, choose_source, file_stages, is_yolo
+
     spectral = spectra(targets, reject) | given(
-        method=method,
-        false_alarm_rate=false_alarm_rate,
-        saturation=saturation,
+        method=method, false_alarm_rate=false_alarm_rate, saturation=saturation
     )
     calibrating = given(dark=dark, white=white)
     placing = given(log=nav, fov_deg=fov, ground_m=ground, dem=dem)
     yolo = given(
         confidence=confidence,
-        planes=planes and planes.split(","),
+        planes=plane_names(planes),
         bits=bits,
         tile_px=tile_px,
         size_px=size_px,
         layout=layout,
         provider=provider,
     )
-    if model and _is_yolo(model):
+    if model and is_yolo(model):
         if spectral:
             raise InputError(f"{model} is a YOLO model, so the spectral options don't apply")
         yolo["model"] = model
     elif yolo and not config:
-        raise InputError(f"--{next(iter(yolo)).replace('_', '-')} needs a YOLO --model")
+        flag = next(iter(yolo)).replace("_", "-").replace("provider", "device")
+        raise InputError(f"--{flag} needs a YOLO --model")
     else:
         spectral |= given(model=model)
-
-    from prismd.cli.stages import choose_source, file_stages
 
     _, table = choose_source(config, source)
     changes = {"calibrate": calibrating, "spectral": spectral, "georeference": placing}
@@ -129,16 +116,7 @@ def command(
     elif review or survey:
         raise InputError(f"--{next(iter(survey), 'review')} needs a spectral stage")
     else:
-        from prismd.drivers.driver import Driver
         from prismd.pipeline.file_chain import FileChain
-        from prismd.settings import validated
         from prismd.survey.search import search_files
 
-        camera = validated(Driver, table["driver"], config).sensor() if "driver" in table else None
-        search_files(FileChain(stages), inputs, out, camera)
-
-
-def _is_yolo(model: Path) -> bool:
-    from prismd.pipeline.onnx_model import OnnxModel
-
-    return OnnxModel(model, "cpu").kind in (None, "yolo")
+        search_files(FileChain(stages), inputs, out, camera_of(config, table))

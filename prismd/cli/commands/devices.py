@@ -16,7 +16,9 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """List the cameras and serial ports, as a config names them. Nothing is sent to any port.
+    """List the cameras and serial ports, as a config names them.
+
+    Nothing is sent to any port.
 
     Example: prismd devices
     """

@@ -1,89 +1,55 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prismd.cli.options import (
-    DarkCube,
-    FalseAlarmRate,
-    Reject,
-    RigCalibration,
-    Saturation,
-    Split,
-    Targets,
-    WhiteCube,
-    argument,
-    given,
-    open_searched,
-    option,
-)
+from prismd.cli import options
+from prismd.cli.options import argument, given, open_searched, option, place, plane_names
 from prismd.errors import InputError
 from prismd.messages import Region
 
 if TYPE_CHECKING:
     from prismd.formats.cube import Cube
 
-Mask = Annotated[
-    Path | None,
-    option(
-        "FILE",
-        "The cube's targets: white or non-zero on black. Mid-grey pixels don't count.",
-        "--mask",
-        "--truth",
-    ),
-]
-
 
 def command(
     data: Annotated[Path, argument("INPUT", "A cube, or a YOLO data set's folder or YAML file.")],
-    mask: Mask = None,
-    targets: Targets = None,
+    mask: options.Mask = None,
+    targets: options.Targets = None,
     methods: Annotated[
-        list[str] | None,
-        option(
-            "NAME",
-            "A method to compare; repeat for several. By default, all that apply.",
-            "--method",
-        ),
+        list[str] | None, option("NAME", "Repeatable; by default all that apply.", "--method")
     ] = None,
     model: Annotated[
-        Path | None,
-        option(
-            "FILE.onnx", "Spectral-NN for a cube; YOLO or a dual-band classifier for a data set."
-        ),
+        Path | None, option("FILE.onnx", "Spectral-NN, YOLO or a dual-band classifier.")
     ] = None,
     network: Annotated[
         Path | None, option("FILE.onnx", "Goes with a dual-band classifier.")
     ] = None,
     out: Annotated[Path | None, option("DIR", "Write the figures and plots here.")] = None,
-    region: Annotated[
-        Region | None, option("X0 Y0 X1 Y1", "Count only this part of the cube.")
-    ] = None,
+    region: Annotated[Any, place("Count only this part of the cube.", "--box", "--region")] = None,
     margin: Annotated[
         int, option("PIXELS", "Don't count the ground this near a target.", min=0, max=100)
     ] = 0,
-    split: Annotated[Split, typer.Option(help="The part of a data set to use.")] = "val",
-    planes: Annotated[
-        str | None, option("A,B", "A YOLO model's channels, if it names none.")
-    ] = None,
-    tile_px: Annotated[int | None, option("N", "YOLO: the tiles' side; 0 for none.")] = None,
-    reject: Reject = None,
-    false_alarm_rate: FalseAlarmRate = None,
-    config: RigCalibration = None,
-    dark: DarkCube = None,
-    white: WhiteCube = None,
-    saturation: Saturation = None,
+    split: Annotated[options.Split, typer.Option(help="The part of a data set to use.")] = "val",
+    planes: options.Planes = None,
+    tile_px: options.TilePx = None,
+    reject: options.Reject = None,
+    false_alarm_rate: options.FalseAlarmRate = None,
+    config: options.RigCalibration = None,
+    dark: options.DarkCube = None,
+    white: options.WhiteCube = None,
+    saturation: options.Saturation = None,
 ) -> None:
-    """Compare methods against a mask, or measure a model's mAP on a data set.
+    """Compare methods against a mask, or measure a model's mAP.
 
     Example: prismd eval cube.hdr --mask mines.png --target mine.csv --out comparison
     """
     if not mask:
         if not model or not (data.is_dir() or data.suffix.lower() in (".yaml", ".yml")):
             raise InputError(f"{data}: give --mask FILE for a cube, or --model for a data set")
-        changes = given(planes=planes and planes.split(","), tile_px=tile_px)
+        changes = given(planes=plane_names(planes), tile_px=tile_px)
         _data_set(data, model, network, split, changes, out)
         return
 
@@ -105,12 +71,12 @@ def command(
     for name in dict.fromkeys([*names, "spectral-nn"] if model else names):
         chosen = given(method=name, false_alarm_rate=false_alarm_rate)
         needs = find_method(name).needs
-        options = validated(
+        settings = validated(
             SpectralOptions, chosen | {"model": model if needs == "model" else None}
         )
         wanted = spectra if needs == "target" else []
         shunned = rejects if find_method(name).rejects else []
-        runs.append((wanted, shunned, options.for_targets(len(wanted), len(shunned))))
+        runs.append((wanted, shunned, settings.for_targets(len(wanted), len(shunned))))
     if out:
         out.mkdir(parents=True, exist_ok=True)
     outcomes = [comparison.run(cube, truth, *run) for run in runs]
@@ -161,8 +127,8 @@ def _data_set(
 
         precision, counts = evaluate_chain(model, network, dataset, split)
     else:
-        options = validated(YoloOptions, changes)
-        precision, counts = evaluate(model, dataset, dataset.images(split), options), {}
+        settings = validated(YoloOptions, changes)
+        precision, counts = evaluate(model, dataset, dataset.images(split), settings), {}
     print(precision, *(f"{what}: {count:,}" for what, count in counts.items()), sep="\n")
     if out:
         out.mkdir(parents=True, exist_ok=True)

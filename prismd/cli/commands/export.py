@@ -15,7 +15,7 @@ def command(
         typer.Option("--format", help="By default ENVI for cubes, and TIFF for images."),
     ] = None,
 ) -> None:
-    """Write a recording's frames as ENVI or TIFF, and the rest as JSON lines; or all for Foxglove.
+    """Write a recording as ENVI, TIFF and JSON, or for Foxglove.
 
     Example: prismd export flight.mcap --out flight
     """

@@ -3,12 +3,12 @@ import signal
 from contextlib import suppress
 from typing import Annotated
 
-from prismd.cli.options import Keys, argument, option
+from prismd.cli.options import Endpoint, Keys, Since, option
 from prismd.errors import InputError
 
 
 def command(
-    endpoint: Annotated[str | None, argument("[ENDPOINT]", "By default, the local daemon.")] = None,
+    endpoint: Endpoint = None,
     mqtt: Annotated[str | None, option("URL", "As mqtt://HOST/TOPIC; or set PRISMD_MQTT.")] = None,
     mavlink: Annotated[
         str | None, option("PORT", "A serial port, udp:HOST:PORT or tcp:HOST:PORT.")
@@ -16,12 +16,12 @@ def command(
     rate: Annotated[float, option("HZ", "MAVLink: the most texts a second.")] = 0.5,
     baud: Annotated[int, option("N", "MAVLink: the serial port's speed.")] = 57_600,
     system: Annotated[int | None, option("ID", "MAVLink: the vehicle.", min=1, max=255)] = None,
-    since: Annotated[int | None, option("SEQ", "Start from this logged detection.", min=0)] = None,
+    since: Since = None,
     keys: Keys = None,
 ) -> None:
-    """Pass detections, gaps and warnings on to an MQTT broker, or to the pilot as MAVLink text.
+    """Pass detections on over MQTT, or to the pilot by MAVLink.
 
-    It only reports, and sends no command to a vehicle.
+    Gaps and warnings go too. It only reports, and sends no command to a vehicle.
 
     Example: prismd forward --mavlink udp:127.0.0.1:14550
     """

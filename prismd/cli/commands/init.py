@@ -13,7 +13,7 @@ def command(
     rig: Annotated[str, typer.Argument(help=f"One of {RIGS}.")],
     out: Annotated[Path, option("FILE", "The config to write.")] = Path("rig.toml"),
 ) -> None:
-    """Write a commented config for a rig, with the files that it needs.
+    """Write a commented config for a rig, with its files.
 
     Example: prismd init sim-pushbroom --out rig.toml
     """

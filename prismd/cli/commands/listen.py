@@ -1,18 +1,18 @@
 from itertools import islice
 from typing import Annotated
 
-import typer
-
-from prismd.cli.options import Keys, option
+from prismd.cli.options import Endpoint, Keys, Since, option
 
 
 def command(
-    endpoint: Annotated[str | None, typer.Argument(help="By default, the local daemon.")] = None,
+    endpoint: Endpoint = None,
     count: Annotated[int | None, option("N", "Stop after this many.", min=0)] = None,
-    since: Annotated[int | None, option("SEQ", "Start from this logged detection.", min=0)] = None,
+    since: Since = None,
     keys: Keys = None,
 ) -> None:
-    """Print detections, one JSON object a line. Gaps go to standard error.
+    """Print detections, one JSON object a line.
+
+    Gaps go to standard error.
 
     Example: prismd listen tcp://127.0.0.1:7450 --count 10
     """

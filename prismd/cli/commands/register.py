@@ -14,7 +14,7 @@ def command(
         float | None, option("PIXELS", "The largest shift to look for.")
     ] = None,
 ) -> None:
-    """Measure the shift, rotation and scale of one image against another.
+    """Measure the shift, rotation and scale between two images.
 
     Example: prismd register red-edge.tif nir.tif --out nir-aligned.tif
     """

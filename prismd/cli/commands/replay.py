@@ -6,20 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from prismd.cli.options import (
-    FalseAlarmRate,
-    Method,
-    Model,
-    Reject,
-    RigStages,
-    Saturation,
-    Source,
-    Targets,
-    argument,
-    given,
-    option,
-    spectra,
-)
+from prismd.cli import options
+from prismd.cli.options import argument, given, option, spectra
 from prismd.errors import InputError
 from prismd.formats.addresses import camera_address, without_password
 
@@ -29,14 +17,14 @@ def command(
         list[Path],
         argument("INPUT...", "A recording, cube, image, folder, video, or camera's address."),
     ],
-    config: RigStages = None,
-    source: Source = None,
-    targets: Targets = None,
-    reject: Reject = None,
-    method: Method = None,
-    model: Model = None,
-    false_alarm_rate: FalseAlarmRate = None,
-    saturation: Saturation = None,
+    config: options.RigStages = None,
+    source: options.Source = None,
+    targets: options.Targets = None,
+    reject: options.Reject = None,
+    method: options.Method = None,
+    model: options.Model = None,
+    false_alarm_rate: options.FalseAlarmRate = None,
+    saturation: options.Saturation = None,
     speed: Annotated[str, option("max|FACTOR", "A factor on the sensor's rate.")] = "1",
     as_live: Annotated[
         bool, typer.Option("--as-live", help="Leave out the frames that the live run dropped.")
@@ -51,9 +39,9 @@ def command(
         list[str] | None, option("STAGE", "Also write the frames that leave this stage, or `raw`.")
     ] = None,
 ) -> None:
-    """Stream a recording, a cube, images or video through the daemon. No rig is opened.
+    """Stream a recording, cube or video through the daemon.
 
-    With neither --publish nor --out, detections are printed.
+    No rig is opened. With neither --publish nor --out, detections are printed.
 
     Example: prismd replay flight.mcap --speed max --out results
     """
@@ -111,9 +99,8 @@ def command(
         try:
             daemon.run()
         except InputError:
-            if (
-                session := daemon.state.recorder.session
-            ) and session.bytes:  # or it would block the next attempt
+            session = daemon.state.recorder.session
+            if session and session.bytes:  # or it would block the next attempt
                 session.path.unlink()
             raise
         if results:
@@ -132,21 +119,17 @@ def _of_file(
     """A TIFF is a cube if it is a map, or if the stages or the config's driver are for lines."""
     from msgspec import to_builtins
 
-    from prismd.cli.stages import choose_source, file_stages
+    from prismd.cli.stages import camera_of, choose_source, file_stages, is_yolo
     from prismd.daemon.replay.plan import of_cube, of_frames
-    from prismd.drivers.driver import Driver
     from prismd.formats.cube import is_tiff
     from prismd.formats.images import geotiff_page
     from prismd.formats.sequence import SUFFIXES
-    from prismd.pipeline.onnx_model import OnnxModel
-    from prismd.settings import validated
 
     (name, table), yolo = choose_source(config, source), {}
-    if "model" in changes and OnnxModel(changes["model"], "cpu").kind in (None, "yolo"):
+    if "model" in changes and is_yolo(changes["model"]):
         yolo["model"] = changes.pop("model")
     framed = path.is_dir() or path.suffix.lower() in SUFFIXES or bool(camera_address(path))
-    driver = validated(Driver, table["driver"], config) if framed and "driver" in table else None
-    camera = driver.sensor() if driver else None
+    camera = camera_of(config, table) if framed else None
     searched = not (yolo or config) or any(s["kind"] == "spectral" for s in table["stages"])
     if is_tiff(path) and (searched or geotiff_page(path) or (camera and camera.layout == "line")):
         framed = False

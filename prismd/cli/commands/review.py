@@ -18,7 +18,7 @@ def command(
         str, option("ADDRESS", "0.0.0.0 lets a tablet in, with a token.")
     ] = "127.0.0.1",
 ) -> None:
-    """Step through a survey's candidates in a browser, and judge them. The ranks learn from it.
+    """Judge candidates in a browser. The ranks learn from it.
 
     Example: prismd review results
     """

@@ -15,7 +15,7 @@ def command(
 ) -> None:
     """Run a rig until it is stopped.
 
-    Example: prismd run configs/sim-pushbroom.toml
+    Example: prismd run rig.toml --duration 60
     """
     from prismd.daemon.config import load_rig
     from prismd.daemon.service import Daemon

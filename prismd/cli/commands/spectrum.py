@@ -1,18 +1,10 @@
-import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from prismd.cli.options import (
-    DarkCube,
-    RigCalibration,
-    Saturation,
-    WhiteCube,
-    argument,
-    open_searched,
-    option,
-)
+from prismd.cli import options
+from prismd.cli.options import argument, coordinates, open_searched, option
 from prismd.errors import InputError
 
 
@@ -23,27 +15,25 @@ def command(
     ] = None,
     boxes: Annotated[
         list[str] | None,
-        option(
-            "X0,Y0,X1,Y1",
-            "A region up to but without X1 and Y1, as in a detection; repeat for more.",
-            "--box",
-        ),
+        option("X0,Y0,X1,Y1", "Without X1 and Y1, as in a detection; repeat for more.", "--box"),
     ] = None,
     out: Annotated[Path | None, option("FILE.csv", "Write here instead of printing.")] = None,
-    config: RigCalibration = None,
-    dark: DarkCube = None,
-    white: WhiteCube = None,
-    saturation: Saturation = None,
+    config: options.RigCalibration = None,
+    dark: options.DarkCube = None,
+    white: options.WhiteCube = None,
+    saturation: options.Saturation = None,
 ) -> None:
-    """Take the mean spectrum of pixels or regions, for --target or --reject.
+    """Take a spectrum from a cube, for --target or --reject.
+
+    It is the mean of the valid pixels chosen.
 
     Example: prismd spectrum cube.hdr --box 59,50,62,53 --out panel.csv
     """
-
     from prismd.pipeline.spectral.region import as_table, mean_spectrum
 
-    chosen = [(x, y, x + 1, y + 1) for x, y in _numbers(pixels, "--pixel", "X,Y")]
-    chosen += [(a, b, c, d) for a, b, c, d in _numbers(boxes, "--box", "X0,Y0,X1,Y1")]
+    points = [coordinates(each, "--pixel", "X,Y") for each in pixels or ()]
+    chosen = [(x, y, x + 1, y + 1) for x, y in points]
+    chosen += [coordinates(each, "--box", "X0,Y0,X1,Y1") for each in boxes or ()]
     if not chosen:
         raise InputError("say where the spectrum is, with --pixel X,Y or --box X0,Y0,X1,Y1")
     if out and out.suffix.lower() not in (".csv", ".txt"):
@@ -66,16 +56,3 @@ def _is_like(path: Path, table: str) -> bool:
         old, new = (text.splitlines() for text in (file.read(2 * len(table)), table))
     bands = [{line.split(",")[0] for line in lines} for lines in (old, new)]
     return not old or (old[0] == new[0] and len(bands[0] & bands[1]) > 0.9 * len(bands[0]))
-
-
-def _numbers(texts: list[str] | None, option: str, form: str) -> list[list[int]]:
-    """Fractions, as in a detection's position, name the pixel that they lie in."""
-    places = []
-    for text in texts or ():
-        try:
-            places.append([math.floor(float(part)) for part in text.strip("[]() ").split(",")])
-        except (ValueError, OverflowError):
-            places.append([])
-        if len(places[-1]) != len(form.split(",")):
-            raise InputError(f"{option} takes the numbers {form}, not {text!r}")
-    return places

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from prismd.cli.options import argument, option
+from prismd.cli.options import RawSize, Saturation, argument, numbers, option, place
 from prismd.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,10 +36,8 @@ def command(
     layout: Annotated[
         str | None, option("mosaic|quadrants", "Of one picture, where its look misleads.")
     ] = None,
-    size: Annotated[str | None, option("WxH", "Of .raw and .bin files without a header.")] = None,
-    offset: Annotated[
-        tuple[int, int], option("X Y", "Where a cropped mosaic starts on the sensor.")
-    ] = (0, 0),
+    size: RawSize = None,
+    offset: Annotated[Any, place("A crop's start on the sensor.", "--offset", form="X,Y")] = "0,0",
     flip: Annotated[str, option("x|y|xy", "How a mosaic was mirrored.")] = "",
     dark: Annotated[str, option("LEVEL|IMAGE", "The black level, or a dark frame.")] = "0",
     flat: Annotated[Path | None, option("IMAGE", "A flat field.")] = None,
@@ -49,10 +47,12 @@ def command(
     calibration: Annotated[Path | None, option("FILE", "From `prismd calibrate-camera`.")] = None,
     retardance: Annotated[str, option("WAVES,...", "Of a retarder, for each image.")] = "0",
     retarder_deg: Annotated[str, option("DEG,...", "Its fast axis.")] = "45",
-    saturation: Annotated[float | None, option("VALUE", "Where the sensor clips.")] = None,
+    saturation: Saturation = None,
     min_level: Annotated[float | None, option("VALUE", "The least level that has a DoLP.")] = None,
 ) -> None:
-    """Compute Stokes parameters, DoLP and AoLP, as float TIFFs and as pictures.
+    """Compute Stokes parameters, DoLP and AoLP from images.
+
+    They are written as float TIFFs and as pictures.
 
     Example: prismd stokes mosaic.png --out results
     """
@@ -79,10 +79,10 @@ def command(
         "min_level": min_level,
         "planes": PLANES if retardance == "0" else None,
         "calibration": calibration,
-        "retardance_waves": listed(retardance, "--retardance"),
-        "retarder_deg": listed(retarder_deg, "--retarder-deg"),
+        "retardance_waves": numbers(retardance, "--retardance"),
+        "retarder_deg": numbers(retarder_deg, "--retarder-deg"),
     }
-    degrees = None if angles is None else listed(angles)
+    degrees = None if angles is None else numbers(angles, "--angles")
 
     def write(images: Any, degrees: list[float] | None, folder: Path) -> None:
         if images[0].size * (3 if bayer else 1) > MAX_RAW_VALUES:
@@ -122,13 +122,6 @@ def command(
                 "for Sony's sensors, or --layout mosaic if it has no colours"
             )
         write(images, own, out / path.stem if each else out)
-
-
-def listed(text: str, name: str = "--angles") -> list[float]:
-    try:
-        return [float(part) for part in re.split(r"[,;\s]+", text.strip())]
-    except ValueError:
-        raise InputError(f"{name} takes numbers with commas between them, not {text!r}") from None
 
 
 def _angles_in_names(paths: list[Path]) -> list[float]:

@@ -9,7 +9,7 @@ def command(
     config: Config,
     user: Annotated[str | None, option("NAME", "Who runs the daemon; by default, you.")] = None,
 ) -> None:
-    """Print a hardened systemd unit that runs this config with this install.
+    """Print a hardened systemd unit that runs this config.
 
     Example: prismd unit rig.toml | sudo tee /etc/systemd/system/prismd.service
     """

@@ -1,1 +1,4 @@
-"""Make data sets of 808/905 nm pairs, to train the dual-band stage."""
+"""Make data sets of 808/905 nm pairs, to train on.
+
+Example: prismd pairs simulate --out pairs
+"""

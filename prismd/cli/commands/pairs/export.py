@@ -32,7 +32,5 @@ def command(
         print(f"{path}: pairs {', '.join(f'{what} {count:,}' for what, count in counts.items())}")
         if not (out / "data.yaml").exists():
             write_description(out, get_args(Split), description="recorded pairs", **DESCRIPTION)
-    print(
-        f"List your classes in {out / 'data.yaml'}. Move each picture in {out / 'tracks/unnamed'}"
-    )
-    print(f"to {out / 'tracks/CLASS'}, or delete it as clutter. Then: prismd pairs label {out}")
+    print(f"List your classes in {out}/data.yaml. Move each picture in {out}/tracks/unnamed")
+    print(f"to {out}/tracks/CLASS, or delete it as clutter. Then: prismd pairs label {out}")

@@ -1,26 +1,15 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from prismd.cli.commands.eval import Mask
-from prismd.cli.options import (
-    DarkCube,
-    RigCalibration,
-    Saturation,
-    WhiteCube,
-    argument,
-    open_searched,
-    option,
-    training,
-)
+from prismd.cli import options
+from prismd.cli.options import argument, open_searched, option, training
 from prismd.errors import InputError
 
 
 def command(
     data: Annotated[Path, argument("CUBE", "Your own ground, from your sensor.")],
     out: Annotated[Path, option("FILE.onnx", "Write the model here.")],
-    mask: Mask = None,
+    mask: options.Mask = None,
     target: Annotated[
         Path | None, option("SPECTRUM", "A spectrum to mix into the cube's ground.")
     ] = None,
@@ -36,12 +25,12 @@ def command(
             max=0.9,
         ),
     ] = 0.35,
-    epochs: Annotated[int, typer.Option(metavar="N", min=1, max=10_000)] = 50,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32)] = 0,
-    config: RigCalibration = None,
-    dark: DarkCube = None,
-    white: WhiteCube = None,
-    saturation: Saturation = None,
+    epochs: Annotated[int, option("N", "Passes over the data.", min=1, max=10_000)] = 50,
+    seed: Annotated[int, option("N", "Decides the examples and weights.", min=0, max=2**32)] = 0,
+    config: options.RigCalibration = None,
+    dark: options.DarkCube = None,
+    white: options.WhiteCube = None,
+    saturation: options.Saturation = None,
 ) -> None:
     """Train Spectral-NN from a cube and a mask, a spectrum, or both.
 

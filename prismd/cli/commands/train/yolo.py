@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from prismd.cli.options import argument, given, option, training
+from prismd.cli.options import Planes, argument, given, option, plane_names, training
 
 
 def command(
@@ -17,7 +17,7 @@ def command(
         list[str] | None, option("PART", "Leave out ptfe, dcaspp or ghost; may be repeated.")
     ] = None,
     width: Annotated[float | None, option("N", "Multiplies every layer's channels. [1]")] = None,
-    planes: Annotated[str | None, option("NAMES", "The planes to use, such as s0,dolp.")] = None,
+    planes: Planes = None,
     size_px: Annotated[int | None, option("N", "Resize each image's longer side to this.")] = None,
     crop_px: Annotated[
         int | None, option("N", "The side of the pieces that are trained on.")
@@ -53,7 +53,7 @@ def command(
     from prismd.training.yolo.recipe import Recipe
 
     named = {key: value for key, value in context.params.items() if key in Recipe.model_fields}
-    named["planes"] = planes and [name.strip().lower() for name in planes.split(",")]
+    named["planes"] = plane_names(planes and planes.lower())
     chosen = given(**named | {"without": without or None})
     recipe, dataset = validated(Recipe, chosen), open_dataset(data)
     with training(out):
