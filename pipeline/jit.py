@@ -1,5 +1,6 @@
 """Compiling kernels with numba, into a cache that can't be stale and that heals itself."""
 
+import gc
 import hashlib
 import inspect
 import logging
@@ -7,15 +8,22 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from functools import cache
+from contextlib import ExitStack
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding as llvm
 from numba.core import event, serialize
 from numba.core.caching import NullCache
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaError
+from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
+from numba.core.types.misc import unliteral
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +31,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything but the assumption that no value is NaN or infinite.
 FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+OPTIONS = {"nopython": True, "nogil": True, "fastmath": FAST_MATH, "error_model": "numpy"}
 
 
 def kernel(function: Function) -> Function:
@@ -30,9 +39,84 @@ def kernel(function: Function) -> Function:
 
     It may use kernels and constants from its own folder, and from anywhere in `pipeline/`.
     """
-    compiled = numba.njit(nogil=True, fastmath=FAST_MATH, error_model="numpy")(function)
-    compiled._cache = _KernelCache(function)
-    return cast(Function, compiled)
+    return cast(Function, _Kernel(function))
+
+
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    """What Python calls. To another kernel, it stands for its `_Callee`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, targetoptions=OPTIONS | {"no_cfunc_wrapper": True})
+        self._cache = _KernelCache(function)
+
+    @cached_property
+    def _callee(self) -> "_Callee":
+        return _Callee(self.py_func, targetoptions=OPTIONS | {"no_cpython_wrapper": True})
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._callee._numba_type_
+
+    def compile(self, signature: object) -> Any:
+        """With numba changed for just so long, since the process may have other uses for it."""
+        with global_compiler_lock, ExitStack() as restore:
+            codegen = self.targetctx.codegen()
+            restore.callback(setattr, codegen, "_library_class", codegen._library_class)
+            codegen._library_class = _Library
+            if gc.isenabled():  # the compiler makes millions of objects, and keeps most
+                restore.callback(gc.enable)
+                gc.disable()
+            return super().compile(signature)
+
+
+class _Callee(CPUDispatcher):  # type: ignore[misc]
+    """Compiled once for all constant arguments, unless it needs their values, as for a shape."""
+
+    def get_call_template(self, arguments: Any, named: Any) -> Any:
+        try:
+            return super().get_call_template([*map(unliteral, arguments)], named)
+        except NumbaError:
+            return super().get_call_template(arguments, named)
+
+
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    """One function's LLVM code, which is optimised and made machine code only if it runs itself.
+
+    numba does both for each callee too, such as `min` or `np.empty`, and again in every caller.
+    """
+
+    _final_module: Any
+    _for_python = _only_linked = False
+
+    def add_ir_module(self, module: Any) -> None:
+        """A callee is told by its wrappers: one for C, which nothing uses, and none for Python."""
+        self._for_python |= module.name == "wrapper"
+        if module.name == "cfunc_wrapper" and not self._for_python:
+            self._only_linked = True
+        else:
+            super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Python's wrapper has no loop to prepare, and a declaration has nothing at all."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions if module.name != "wrapper" else ():
+            if not function.is_declaration:
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
+    def _optimize_final_module(self) -> None:
+        if not self._only_linked:
+            super()._optimize_final_module()
+
+    def _finalize_final_module(self) -> None:
+        if self._only_linked:
+            self._finalized = True
+            self._get_module_for_linking()
+            # numba still stores the address of the function's environment in a global.
+            names = [each.name for each in self._final_module.global_variables]
+            kept = (f'@"{name}" = common global ptr null' for name in names if "NumbaEnv" in name)
+            self._final_module = llvm.parse_assembly("\n".join(kept))
+        super()._finalize_final_module()
 
 
 class _KernelCache(NullCache):  # type: ignore[misc]

@@ -89,3 +89,33 @@ def test_kernels_run_without_a_cache_that_is_full_or_cannot_be_made(tmp_path):
     _, full = run_many(tmp_path, tmp_path / "cache", preexec_fn=fill_the_disk)
     _, refused = run_many(tmp_path, tmp_path / "many.py/cache")
     assert full.count("File too large") == refused.count("Not a directory") == 1
+
+
+def test_a_kernel_may_call_any_compiled_function_and_leaves_numba_as_it_was(tmp_path):
+    (tmp_path / "calls.py").write_text(CALLS)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for _ in "compiled", "cached":
+        command = [sys.executable, "-B", tmp_path / "calls.py"]
+        assert (
+            subprocess.check_output(command, env=environment, text=True) == "9.0 1.5 7 4.0 True\n"
+        )
+
+
+CALLS = """
+import gc, numba, numpy as np
+from prismd.pipeline.jit import kernel
+plain, ufunc = numba.njit(lambda x: x + 1), numba.vectorize(lambda x: 2 * x)
+@kernel
+def pick(values, index):
+    return values[index]  # only a constant can index this tuple
+@kernel
+def half(x):
+    return max(x, 0) / 2
+@kernel
+def outer(x):
+    return half(x) + pick((None, 1.0), 1) + ufunc(np.ones(3)).sum() + plain(-x)
+@numba.njit
+def own(x):
+    return half(max(x, 0))
+print(outer(-1), half(3), plain(6), own(8), gc.isenabled())
+"""

@@ -90,6 +90,7 @@ def test_the_demo_prints_readable_lines_and_says_what_to_open(tmp_path, monkeypa
     own = {
         "publish": rig.publish.model_copy(update={"endpoint": f"ipc://{tmp_path}/detections"}),
         "view": rig.view.model_copy(update={"port": free_port()}),
+        "metrics": rig.metrics.model_copy(update={"enabled": False}),
     }
     monkeypatch.setattr(demo, "load_rig", lambda _: rig.model_copy(update=own))
     monkeypatch.setattr(demo.Daemon, "stop_on_signals", lambda _: None)

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[3]
 
 
 def kernels():
-    return [each for each in gc.get_objects() if type(each).__base__ is Dispatcher]
+    return [each for each in gc.get_objects() if issubclass(type(each), Dispatcher)]
 
 
 def signatures():
