@@ -1,18 +1,25 @@
 """The outline of the ground that a survey should cover."""
 
 import json
+import re
+import sqlite3
+import zipfile
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from prismd.errors import InputError
 from prismd.formats.grid import WGS84, reprojection
 from prismd.formats.signatures import format_of, wrong_format
-from prismd.text import read_text, utf8_path
+from prismd.messages import Array
+from prismd.text import read_text
 
 MAX_BYTES = 64 << 20
+ENVELOPE_BYTES = 0, 32, 48, 48, 64
 
 
 def read_area(path: Path) -> Any:
@@ -27,7 +34,7 @@ def read_area(path: Path) -> Any:
         raise wrong_format(path, "an outline is GeoJSON, KML, KMZ, a .shp file or a GeoPackage")
     polygons: list[Any] = []
     try:
-        for shapes, crs in _geojson(path) if form == "text" else _layers(path):
+        for shapes, crs in READERS[form](path):
             parts = shapely.get_parts(shapely.get_parts(shapes))
             if len(parts := parts[shapely.area(parts) > 0]):
                 if not crs:
@@ -45,7 +52,6 @@ def read_area(path: Path) -> Any:
 
 
 def _geojson(path: Path) -> Iterator[tuple[Any, str]]:
-    """Not through GDAL, which would fetch a `crs` that is a link."""
     import shapely
 
     given = json.loads(read_text(path, MAX_BYTES >> 20))
@@ -53,11 +59,51 @@ def _geojson(path: Path) -> Iterator[tuple[Any, str]]:
     yield shapes, crs["properties"].get("name") if crs else WGS84
 
 
-def _layers(path: Path) -> Iterator[tuple[Any, str]]:
-    import pyogrio  # type: ignore[import-untyped]
+def _kml(path: Path) -> Iterator[tuple[Any, str]]:
     import shapely
 
-    for name, geometry in pyogrio.list_layers(path := utf8_path(path)):
-        if geometry:
-            about, _, shapes, _ = pyogrio.raw.read(path, name, columns=[], force_2d=True)
-            yield shapely.from_wkb(shapes), about["crs"]
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            inside = [each for each in archive.infolist() if each.filename.lower().endswith(".kml")]
+            if sum(each.file_size for each in inside) > MAX_BYTES:
+                raise InputError(f"unpacked, it may have at most {MAX_BYTES >> 20} MB")
+            texts = [*map(archive.read, inside)]
+    else:
+        texts = [path.read_bytes()]
+    for text in texts:
+        for polygon in ElementTree.fromstring(text.lstrip()).iterfind(".//{*}Polygon"):
+            outer = _kml_ring(polygon.find("{*}outerBoundaryIs//{*}coordinates"))
+            inner = map(_kml_ring, polygon.iterfind("{*}innerBoundaryIs//{*}coordinates"))
+            yield shapely.Polygon(outer, [*inner]), WGS84
+
+
+def _kml_ring(element: Any) -> Array:
+    points = re.sub(r"\s*,\s*", ",", element.text).split()
+    return np.array([point.split(",")[:2] for point in points], float)
+
+
+def _shapefile(path: Path) -> Iterator[tuple[Any, str]]:
+    import shapefile
+    import shapely
+
+    named = (path.with_suffix(suffix) for suffix in (".prj", ".PRJ"))
+    crs = next((read_text(each, 1) for each in named if each.is_file()), "")
+    with path.open("rb") as file:
+        shapes = shapefile.Reader(shp=file).shapes()
+    yield [shapely.geometry.shape(each) for each in shapes if each and each.points], crs
+
+
+def _geopackage(path: Path) -> Iterator[tuple[Any, str]]:
+    """A geometry there is 8 bytes, an envelope whose size they give, and then WKB."""
+    import shapely
+
+    layers = """SELECT table_name, column_name, definition
+        FROM gpkg_geometry_columns JOIN gpkg_spatial_ref_sys USING (srs_id)"""
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+        for table, column, crs in database.execute(layers).fetchall():
+            rows = database.execute(f'SELECT "{column}" FROM "{table}"')
+            wkb = [blob[8 + ENVELOPE_BYTES[blob[3] >> 1 & 7] :] for (blob,) in rows if blob]
+            yield shapely.from_wkb(wkb), "" if crs == "undefined" else crs
+
+
+READERS = {"text": _geojson, "KML": _kml, "shapefile": _shapefile, "GeoPackage": _geopackage}

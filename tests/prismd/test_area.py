@@ -46,7 +46,11 @@ def test_an_outline_that_has_no_place_is_refused(tmp_path):
     (tmp_path / "list.json").write_text(json.dumps([1]))
     with (tmp_path / "huge.json").open("wb") as file:
         file.truncate(65 << 20)
+    with zipfile.ZipFile(tmp_path / "huge.kmz", "w", zipfile.ZIP_DEFLATED) as file:
+        file.writestr("doc.kml", bytes(65 << 20))
     causes = {"a.shp": "prj", "metres.json": "`crs`", "list.json": "GeoJSON", "huge.json": "64 MB"}
-    for name, cause in (causes | {"a.dbf": "shp", "/dev/zero": "no file"}).items():
+    for name, cause in (
+        causes | {"huge.kmz": "64 MB", "a.dbf": "shp", "/dev/zero": "no file"}
+    ).items():
         with pytest.raises(InputError, match=cause):
             read_area(tmp_path / name)
