@@ -6,8 +6,15 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from prismd.cli.commands import JOBS
-
+JOBS = {
+    "Try it without a sensor": ["demo", "simulate-survey"],
+    "Search a survey's files": ["info", "spectrum", "detect", "review"],
+    "Set up and run a rig": ["devices", "init", "check", "run", "ctl", "unit", "keys"],
+    "Use what a rig puts out": ["listen", "forward", "replay", "export"],
+    "In the lab": ["stokes", "register", "calibrate-camera", "calibrate-lc", "prior", "bands"],
+    "Data sets and training": ["simulate-road", "pairs", "train", "eval"],
+}
+"""The sections of `prismd --help`."""
 COORDINATES = {"--box": 4, "--region": 4, "--pixel": 2, "--offset": 2}
 """How many numbers these options take, with commas or spaces between them."""
 

@@ -9,7 +9,7 @@ import typer
 from typer.testing import CliRunner
 
 from prismd.cli import demo
-from prismd.cli.commands import JOBS
+from prismd.cli.group import JOBS
 from prismd.cli.main import group
 from prismd.cli.shipped import shipped_config
 from prismd.errors import InputError
