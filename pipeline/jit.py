@@ -8,9 +8,11 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, cached_property
 from pathlib import Path
+from subprocess import DEVNULL, Popen
+from threading import Thread
 from typing import Any, TypeVar, cast
 
 import numba
@@ -133,6 +135,8 @@ class _KernelCache(NullCache):  # type: ignore[misc]
         try:
             stored = self._path(signature, context.codegen()).read_bytes()
         except OSError:
+            if self._function.__module__ == "prismd.pipeline.spectral.kernels":
+                _use_second_core(self._folder)
             return None
         checksum, code = stored[:32], stored[32:]
         if hashlib.sha256(code).digest() != checksum:
@@ -161,6 +165,17 @@ class _KernelCache(NullCache):  # type: ignore[misc]
         form = which, signature, codegen.magic_tuple(), numba.__version__, sys.version
         key = hashlib.sha256(ascii(form).encode()).hexdigest()[:32]
         return self._folder / f"{function.__name__}-{key}.kernel"
+
+
+def _use_second_core(folder: Path) -> None:
+    """Only the process that makes the folder does. If the other fails, this one compiles all."""
+    with suppress(OSError):
+        folder.mkdir(parents=True)
+        if len(os.sched_getaffinity(0)) > 1:
+            command = [sys.executable, "-P", "-m", "prismd.pipeline.first_run"]
+            same_code = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+            other = Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, env=same_code)
+            Thread(target=other.wait, daemon=True).start()
 
 
 @cache

@@ -119,3 +119,21 @@ def own(x):
     return half(max(x, 0))
 print(outer(-1), half(3), plain(6), own(8), gc.isenabled())
 """
+
+
+SEARCH = """
+import numpy as np, prismd
+from numba.core import event
+with event.install_recorder("numba:compile") as compiled:
+    prismd.detect(np.random.default_rng(0).random((40, 40, 12)) + 1, np.arange(12.0) + 1)
+print(*{each.data["dispatcher"].__name__ for _, each in compiled.buffer})
+"""
+
+
+def test_what_the_second_core_compiles_is_what_a_search_needs(tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-m", "prismd.pipeline.first_run"], env=environment, check=True)
+    ahead = {path.name.partition("-")[0] for path in tmp_path.rglob("*.kernel")}
+    compiled = subprocess.check_output([sys.executable, "-c", SEARCH], env=environment, text=True)
+    assert "_paint" in ahead and len(ahead) > 1
+    assert "difference" in compiled and not ahead & {*compiled.split()}
