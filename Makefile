@@ -44,8 +44,11 @@ aarch64: .venv-aarch64/.ready
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
+# Bytecode is made on every core, and not for tests or for the MAVLink dialects that nothing imports.
 $(VENV)/.base: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$(RUNTIME)]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$(RUNTIME)]'
+	$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib \
+		-x 'site-packages/.*/(tests/|dialects/v.0/(?!(__init__|all|common|ardupilotmega)\.py))' || true
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
