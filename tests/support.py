@@ -1,6 +1,7 @@
 """Files and processes for tests."""
 
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -64,3 +65,9 @@ def blocks(page, language):
     """The code blocks of a page of the manual."""
     text = (Path(__file__).parents[1] / page).read_text()
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)
+
+
+def commands(text):
+    """The arguments of each `prismd` command in some shell text."""
+    for line in re.findall(r"(?m)(?:^|&& |Example: )prismd (.*)", text.replace("\\\n", " ")):
+        yield shlex.split(re.split(r" (?:[|>&]|2>)", line)[0], comments=True)

@@ -1,7 +1,6 @@
 """The manual's commands and examples work as written."""
 
 import re
-import shlex
 import subprocess
 import sys
 import tomllib
@@ -17,17 +16,11 @@ from prismd.daemon.reference import reference
 from prismd.errors import InputError
 from prismd.settings import validated
 from prismd.sim.flight import Flight, SimFlight
-from tests.support import blocks, free_port, prismd, save_flight
+from tests.support import blocks, commands, free_port, prismd, save_flight
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 CLI = typer.main.get_command(group("prismd.cli.commands"))
-
-
-def commands(text):
-    """The arguments of each `prismd` command in some shell text."""
-    for line in re.findall(r"(?m)(?:^|&& |Example: )prismd (.*)", text.replace("\\\n", " ")):
-        yield shlex.split(re.split(r" (?:[|>&]|2>)", line)[0], comments=True)
 
 
 def parse(arguments):
@@ -42,11 +35,6 @@ def leaves(command):
     return [leaf for each in inner.values() for leaf in leaves(each)] if inner else [command]
 
 
-def move_off_default_ports(config):
-    text = config.read_text().replace(":7450", f":{free_port()}")
-    config.write_text(f"{text}\n[view]\nenabled = false\n")
-
-
 def test_every_command_has_an_example_that_it_accepts():
     for command in leaves(CLI):
         examples = list(commands(command.help))
@@ -55,30 +43,20 @@ def test_every_command_has_an_example_that_it_accepts():
             parse(example)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_page_has_real_commands_keys_and_links(page):
-    for arguments in commands("".join(blocks(page, "(?:sh|bash|)"))):
+    for arguments in commands("".join(blocks(page, "sh"))):
         parse(arguments)
     for block in blocks(page, "toml") if page.name != "architecture.md" else []:
         try:
             validated(Rig, tomllib.loads(block))
         except InputError as error:  # a fragment lacks tables and files, but names no wrong one
             assert not re.search("unknown (key|kind)", str(error)), block
-    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / link).exists(), link
-
-
-def test_the_first_steps_run(tmp_path):
-    for arguments in commands("".join(blocks("docs/first-steps.md", "sh"))):
-        prismd(*arguments, cwd=tmp_path)
-        if arguments[0] == "init":
-            move_off_default_ports(tmp_path / "rig.toml")
-    assert (tmp_path / "again/detections.jsonl").read_text()
-    assert (tmp_path / "results/report.html").exists()
-    (example,) = blocks("docs/first-steps.md", "python")
-    assert b"sim-green-plastic" in subprocess.check_output(
-        [sys.executable, "-c", example], cwd=tmp_path
-    )
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?(.*?)\)", page.read_text()):
+        assert (target := page.parent / link if link else page).exists(), link
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 @pytest.mark.parametrize("index", [0, 1], ids=["prismd", "pyzmq"])

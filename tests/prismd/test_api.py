@@ -210,7 +210,8 @@ def test_the_manual_runs_and_finds_what_was_hidden(tmp_path, monkeypatch):
     settings = SimSurvey(passes=1, lines=300, samples=96, bands=40, objects=2, sizes_px=(9,))
     truth = write_survey(tmp_path / "flight", settings).objects
     names = {}
-    exec("\n".join(blocks("docs/python.md", "python")), names)
+    offline = blocks("docs/walkthroughs/program.md", "python")[:-1]
+    exec("\n".join(offline + blocks("docs/python.md", "python")), names)
 
     assert len(names["result"].detections) == len(truth) == 2
     assert [gap.reason for gap in names["result"].gaps] == ["dropped"] * 2

@@ -53,7 +53,7 @@ def test_one_that_lags_gets_the_newest_is_told_and_costs_no_detection(monkeypatc
 
 
 def test_the_manual_s_scripts_get_dolp_from_the_simulated_rig():
-    library, plain = blocks("docs/frames.md", "python")[:2]
+    library, plain = blocks("docs/subscribing.md", "python")[2:]
     assert len([each for each in plain.splitlines() if each]) <= 10
     with running(shipped("sim-polarisation-camera")) as rig:
         for script in library, plain.replace("default", "unpublished"):
