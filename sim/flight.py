@@ -15,7 +15,11 @@ from prismd.sim import materials
 from prismd.sim.pace import DEFAULT_LINE_RATE_HZ, paced
 
 SCALE = 10_000
-ALTITUDE_M, LINE_SPACING_M, EQUATOR_M = 25.0, 0.015, 40_075_017
+ORIGIN = 19.42, 44.77, 250.0
+"""Where simulated flights begin, in flat farmland: longitude, latitude and a nominal elevation."""
+HEIGHT_M, LINE_SPACING_M = 25.0, 0.015
+METRES_PER_DEGREE_EAST = 79_162
+"""On WGS 84, at that latitude."""
 NOISE_BANK = 1 << 21
 """Lines take their noise from random places in one bank, which costs far less than drawing it."""
 
@@ -30,7 +34,10 @@ class Planted:
 
 
 class SimFlight(Driver):
-    """Vegetation, soil, shadow and noise, with pieces of green plastic smaller than a pixel."""
+    """Vegetation, soil, shadow and noise, with pieces of green plastic smaller than a pixel.
+
+    It flies east from 44.77° N, 19.42° E, 25 m above flat ground at an elevation of 250 m.
+    """
 
     kind: str = "sim-flight"
     seed: int = Field(0, ge=0)
@@ -58,13 +65,14 @@ class SimFlight(Driver):
 
 
 def _pose(source: str, time_ns: int, y: int) -> Pose:
-    """Level and due east along the equator, where nobody will take it for a real survey."""
+    """Level and due east from `ORIGIN`."""
+    lon, lat, ground_m = ORIGIN
     return Pose(
         source=source,
         time_ns=time_ns,
-        lon=(y * LINE_SPACING_M / EQUATOR_M * 360 + 180) % 360 - 180,
-        lat=0.0,
-        altitude_m=ALTITUDE_M,
+        lon=(lon + y * LINE_SPACING_M / METRES_PER_DEGREE_EAST + 180) % 360 - 180,
+        lat=lat,
+        altitude_m=ground_m + HEIGHT_M,
         roll_deg=0.0,
         pitch_deg=0.0,
         heading_deg=90.0,
