@@ -44,31 +44,28 @@ class VoltageSweep:
         self._volts = np.geomspace(cells.max_volts, LEAST_VOLTS, points)
 
     def measure(self, advance: Callable[[], object]) -> Retardance:
-        cells, curves = self._cells, {}
+        cells, wavelengths_nm, curves = self._cells, self.wavelengths_nm, {}
         cell = getattr(cells, self._name)
         other = cells.retarder if cell is cells.rotator else cells.rotator
-        neutral = {
-            nm: {other.channel: other.retardance.volts(nm, 0)}
-            if other and other.calibration
-            else {}
-            for nm in self.wavelengths_nm
-        }
+        neutral = {}
+        if other and other.calibration:
+            neutral = {nm: {other.channel: other.retardance.volts(nm, 0)} for nm in wavelengths_nm}
         with ExitStack() as stack:
             controller = stack.enter_context(cells.open())
             filters = [stack.enter_context(each.open()) for each in self._filters]
-            for each, nm in product(filters, self.wavelengths_nm):
+            for each, nm in product(filters, wavelengths_nm):
                 each.accept(Optics(wavelength_nm=nm))
                 if not each.ready():
                     raise InputError(f"{each.identity} is initialising or warming up; try again")
             stream = stack.enter_context(self._rig.camera.open())
             shutter = Shutter(stream, self._rig.camera.timeout_s)
             stream.start("software")
-            for nm in self.wavelengths_nm:
+            for nm in wavelengths_nm:
                 for each in filters:
                     each.move(Optics(wavelength_nm=nm))
                 light = []
                 for value in self._volts:
-                    controller.hold(neutral[nm] | {cell.channel: value})
+                    controller.hold(neutral.get(nm, {}) | {cell.channel: value})
                     sleep_until(max(each.settled for each in (controller, *filters)))
                     light.append(_brightness(stream, shutter))
                     advance()

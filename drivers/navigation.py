@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 from math import degrees, isfinite
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -112,8 +113,9 @@ class _Packets:
     def __init__(self, settings: Mavlink, port: Port) -> None:
         from pymavlink.dialects.v20 import common
 
-        self._settings, self._port, self._ids = settings, port, common
-        self._mav = common.MAVLink(None, srcComponent=common.MAV_COMP_ID_ONBOARD_COMPUTER)
+        self._settings, self._ids, line = settings, common, SimpleNamespace(write=port.send)
+        # As part of the vehicle. A ground station's id would keep its link's failsafe quiet.
+        self._mav = common.MAVLink(line, settings.system or 1, common.MAV_COMP_ID_ONBOARD_COMPUTER)
         self._mav.robust_parsing = True
         self._clock, self._system, self._asked = DeviceClock(), settings.system, 0.0
         self._fixed_until_ns, self._error_m, self._next_beat = 0, None, 0.0
@@ -125,6 +127,7 @@ class _Packets:
             if packet.get_srcComponent() != self._ids.MAV_COMP_ID_AUTOPILOT1:
                 continue
             self._system = self._system or packet.get_srcSystem()
+            self._mav.srcSystem = self._system or 1
             ours = packet.get_srcSystem() == self._system
             if ours and (fields := self._read(packet, now_ns)) is not None:
                 sent_ns = now_ns - round(self._settings.latency_ms * 1e6)
@@ -156,13 +159,7 @@ class _Packets:
         if self._settings.rate_hz and time.monotonic() >= self._next_beat:
             ids, self._next_beat = self._ids, time.monotonic() + HEARTBEAT_S
             kind = ids.MAV_TYPE_ONBOARD_CONTROLLER, ids.MAV_AUTOPILOT_INVALID
-            self._send(self._mav.heartbeat_encode(*kind, 0, 0, ids.MAV_STATE_ACTIVE))
-
-    def _send(self, packet: Any) -> None:
-        """As part of the vehicle. A ground station's id would keep its link's failsafe quiet."""
-        self._mav.srcSystem = self._system or 1
-        self._port.send(packet.pack(self._mav))
-        self._mav.seq = (self._mav.seq + 1) % 256
+            self._mav.heartbeat_send(*kind, 0, 0, ids.MAV_STATE_ACTIVE)
 
     def _ask(self) -> None:
         """Again now and then, since a rebooted autopilot forgets."""
@@ -177,4 +174,4 @@ class _Packets:
         }
         for message, hz in rates.items():
             order = (ids.MAV_CMD_SET_MESSAGE_INTERVAL, 0, message, 1e6 / hz, 0, 0, 0, 0, 0)
-            self._send(self._mav.command_long_encode(self._system, 1, *order))
+            self._mav.command_long_send(self._system, 1, *order)

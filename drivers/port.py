@@ -8,14 +8,13 @@ import termios
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from errno import EACCES, EAGAIN, ENOENT
-from importlib.metadata import entry_points
 from typing import Any, ClassVar, Self, TypeVar
 
 import serial
 from pydantic import Field
 
 from prismd.drivers.device import DeviceError, Timeout, transcript
-from prismd.settings import Settings
+from prismd.settings import Settings, installed
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +57,7 @@ class Serial(Settings):
         with ExitStack() as stack:
             scheme, is_url, _ = address.partition("://")
             if is_url and scheme != "socket":
-                providers = entry_points(group="prismd.ports")
+                providers = installed("prismd.ports")
                 if scheme not in providers.names:
                     raise DeviceError(f"{name}: {scheme}:// is no known kind of port")
                 address = stack.enter_context(providers[scheme].load()(address))

@@ -81,9 +81,8 @@ class SimStream:
         )
         rows, columns = self._view.render(self._shot).shape
         self.identity = f"simulated camera, {columns}×{rows}, {settings.scene.kind}"
-        self.sensor = settings.sensor(
-            (rows, columns), settings.bits, bayer=settings.expected().bayer or ""
-        )
+        bayer = settings.expected().bayer or ""
+        self.sensor = settings.sensor((rows, columns), settings.bits, bayer=bayer)
         self._dark: Array | float = 0.0
         if settings.mosaic and settings.layout == "mosaic":
             self._view = MosaicView(settings.mosaic, self._view, (rows, columns))

@@ -11,7 +11,7 @@ import numpy as np
 
 from prismd.messages import Array
 from prismd.sim import materials
-from prismd.sim.materials import _bump, _edge
+from prismd.sim.materials import bump, edge
 
 INCIDENCE_DEG = 38.0
 """Half the angle between the sun and the camera."""
@@ -40,21 +40,17 @@ def fresnel_dolp(incidence_deg: Array | float, index: float = 1.5) -> Array:
 
 def _netting(nm: Array) -> Array:
     """Dyed to match a leaf, but bluer, and with a weaker rise towards the red edge."""
-    return (
-        0.044 + 0.047 * _bump(nm, 546, 37) + 0.012 * _bump(nm, 470, 28) + 0.2 * _edge(nm, 722, 28)
-    )
+    return 0.044 + 0.047 * bump(nm, 546, 37) + 0.012 * bump(nm, 470, 28) + 0.2 * edge(nm, 722, 28)
 
 
 def _cloth(nm: Array) -> Array:
     """Olive, like grass that has begun to dry, with a yellow dye that takes out the blue."""
-    return 0.028 + 0.07 * _bump(nm, 548, 30) + 0.05 * _edge(nm, 590, 50) + 0.1 * _edge(nm, 715, 34)
+    return 0.028 + 0.07 * bump(nm, 548, 30) + 0.05 * edge(nm, 590, 50) + 0.1 * edge(nm, 715, 34)
 
 
 def _paint(nm: Array) -> Array:
     """Chromium oxide green, which rises in the red too."""
-    return (
-        0.034 + 0.062 * _bump(nm, 541, 29) + 0.012 * _bump(nm, 620, 30) + 0.2 * _edge(nm, 718, 26)
-    )
+    return 0.034 + 0.062 * bump(nm, 541, 29) + 0.012 * bump(nm, 620, 30) + 0.2 * edge(nm, 718, 26)
 
 
 TARGETS = {
@@ -66,7 +62,7 @@ LUSH = Surface(lambda nm: materials.vegetation(nm, 1.0), 0.012, 35, 0.2)
 WEAK = Surface(lambda nm: materials.vegetation(nm, 0.35), 0.012, 35, 0.2)
 STRAW = Surface(lambda nm: 0.7 * materials.straw(nm), 0.012, 35, 0.4)
 SOIL = Surface(lambda nm: 0.7 * materials.soil(nm), 0.004, 40, 0.6)
-STONE = Surface(lambda nm: 0.1 + 0.03 * _edge(nm, 560, 120), 0.016, 15, 0.3)
+STONE = Surface(lambda nm: 0.1 + 0.03 * edge(nm, 560, 120), 0.016, 15, 0.3)
 
 
 def laboratory(surface: Surface, nm: Array) -> tuple[Array, Array, Array]:

@@ -48,10 +48,8 @@ class MosaicView:
     def render(self, shot: Shot) -> Array:
         counts = np.zeros(self.dark.shape)
         for nm, weights in self._weights.items():
+            filtered = replace(shot, wavelength_nm=shot.wavelength_nm or nm)
             for turn, weight in zip((0, 45, 90), weights, strict=True):
                 top, bottom = ((a + turn, b + turn) for a, b in shot.mosaic_deg or ())
-                ideal = replace(
-                    shot, mosaic_deg=(top, bottom), wavelength_nm=shot.wavelength_nm or nm
-                )
-                counts += weight * self._view.render(ideal)
+                counts += weight * self._view.render(replace(filtered, mosaic_deg=(top, bottom)))
         return counts

@@ -46,7 +46,7 @@ class Road(Scene):
 
 
 class Thing(NamedTuple):
-    solids: Array
+    solids: list[Solid]
     x: float
     z: float
     yaw: float
@@ -86,11 +86,16 @@ class RoadView:
         return self._expose(stokes, shot), np.array(truth, float).reshape(-1, 5)
 
     def _at(self, thing: Thing, time_s: float) -> Array:
-        """What leaves one end of the road comes back at the other."""
+        """Its solids, a row each. What leaves one end of the road comes back at the other."""
         z = thing.z
         if thing.speed:
             z = NEAR_M + (z - NEAR_M + thing.speed * time_s) % (FAR_M - NEAR_M)
-        return things.placed(thing.solids, (thing.x, -self._setting.height_m, z), thing.yaw)
+        solids, cos, sin = np.array(thing.solids, float), np.cos(thing.yaw), np.sin(thing.yaw)
+        right, ahead = solids[:, 0], solids[:, 2]
+        solids[:, 0], solids[:, 2] = cos * right + sin * ahead, cos * ahead - sin * right
+        solids[:, :3] += thing.x, -self._setting.height_m, z
+        solids[:, 6] = thing.yaw
+        return solids
 
     def _expose(self, stokes: Array, shot: Shot) -> Array:
         """Through the lens and the analysers, with photon and read noise."""
@@ -134,11 +139,6 @@ def _setting(random: Generator, road: Road) -> Setting:
     )
 
 
-def _thing(solids: list[Solid], *place: float, label: int = -1) -> Thing:
-    x, z, yaw, speed = place
-    return Thing(np.array(solids, float), x, z, yaw, speed, label)
-
-
 def _traffic(random: Generator, setting: Setting) -> Iterator[Thing]:
     uniform = random.uniform
     for side in things.SIDES:
@@ -146,11 +146,11 @@ def _traffic(random: Generator, setting: Setting) -> Iterator[Thing]:
         for slot in random.permutation(4)[: random.integers(0, 3) + (side > 0)]:
             x = setting.road_x + side * setting.road_half_m / 2 + uniform(-0.4, 0.4)
             z, yaw = start + slot * (FAR_M - NEAR_M) / 4, random.normal((side < 0) * math.pi, 0.2)
-            yield _thing(things.car(random), x, z, yaw, speed, label=0)
+            yield Thing(things.car(random), x, z, yaw, speed, label=0)
         for _ in range(random.integers(0, 4)):
             x = setting.road_x + side * (setting.road_half_m + uniform(-0.3, 2.5))
             z, yaw, pace = uniform(NEAR_M, FAR_M), uniform(0, 2 * math.pi), uniform(-1.5, 1.5)
-            yield _thing(things.person(random), x, z, yaw, pace, label=1)
+            yield Thing(things.person(random), x, z, yaw, pace, label=1)
 
 
 def _scenery(random: Generator, setting: Setting) -> Iterator[Thing]:
@@ -165,7 +165,7 @@ def _scenery(random: Generator, setting: Setting) -> Iterator[Thing]:
         for _ in range(random.integers(1, most + 1)):
             offset = random.choice(things.SIDES) * (setting.road_half_m + random.uniform(*aside))
             z, yaw = random.uniform(12, 75), random.normal(0, 0.15)
-            yield _thing(make(random), setting.road_x + offset, z, yaw, 0.0)
+            yield Thing(make(random), setting.road_x + offset, z, yaw)
 
 
 def _texture(random: Generator) -> Array:

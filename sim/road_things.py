@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.random import Generator
 
-from prismd.messages import Array
 from prismd.sim.road_optics import Solid
 
 Size = tuple[float, float, float]
@@ -30,19 +29,13 @@ def car(random: Generator) -> list[Solid]:
     wide, long = random.uniform(0.82, 0.98), random.uniform(1.8, 2.5)
     waist, tall = random.uniform(0.8, 1.1), random.uniform(0.22, 0.36)
     cabin, paint = long * random.uniform(0.45, 0.75), (_albedo(random), 1.0, 0.02)
-    corners = [(side, end) for side in SIDES for end in SIDES]
+    corners = [(side * wide, end * long) for side in SIDES for end in SIDES]
     return [
         _box((0, waist / 2 + 0.12, 0), (wide, waist / 2 - 0.12, long), paint, 0.5),
         _box((0, waist + tall, -0.2), (wide - 0.1, tall, cabin), GLASS, 0.8),
         _box((0, waist + 2 * tall, -0.2), (wide - 0.11, 0.04, cabin - 0.02), paint, 0.4),
-        *(
-            _ball((s * wide * 0.9, 0.33, e * long * 0.6), (0.17, 0.33, 0.33), RUBBER)
-            for s, e in corners
-        ),
-        *(
-            _box((s * wide * 0.7, waist - 0.2, e * long), (0.15, 0.06, 0.03), SKIN)
-            for s, e in corners
-        ),
+        *(_ball((x * 0.9, 0.33, z * 0.6), (0.17, 0.33, 0.33), RUBBER) for x, z in corners),
+        *(_box((x * 0.7, waist - 0.2, z), (0.15, 0.06, 0.03), SKIN) for x, z in corners),
     ]
 
 
@@ -98,13 +91,3 @@ def house(random: Generator) -> list[Solid]:
     )
     door = _box((0, 1.1, 0), (random.uniform(0.5, 1.5), 0.9, long + 0.03), GLASS)
     return [_box((0, tall, 0), (wide, tall, long), (_albedo(random), 0.1, 0.15)), door, *panes]
-
-
-def placed(solids: Array, position: Size, yaw: float) -> Array:
-    """Solids, a row each, turned about the vertical and moved."""
-    moved, cos, sin = solids.copy(), np.cos(yaw), np.sin(yaw)
-    moved[:, 0] = cos * solids[:, 0] + sin * solids[:, 2]
-    moved[:, 2] = cos * solids[:, 2] - sin * solids[:, 0]
-    moved[:, :3] += position
-    moved[:, 6] = yaw
-    return moved

@@ -41,14 +41,14 @@ class SimSurvey(Settings):
 
 
 @dataclass(frozen=True)
-class TrueObject:
+class SurveyTruth:
     objects: Array
     """(n, 3): longitude, latitude, and the greatest share of a recorded pixel that it fills."""
     dropped: Array
     """(n, 2): longitudes and latitudes along the middle of each dropped line."""
 
 
-def write_survey(folder: Path, settings: SimSurvey) -> TrueObject:
+def write_survey(folder: Path, settings: SimSurvey) -> SurveyTruth:
     """Cubes, references, logs, `target.csv`, `survey.toml` and `truth.geojson`."""
     new_folder(folder)
     field, sensor = _Field(settings), _Sensor(settings)
@@ -85,7 +85,7 @@ def write_survey(folder: Path, settings: SimSurvey) -> TrueObject:
     objects = np.c_[lon_lat_altitude(field.objects)[:, :2], best]
     places = (dict(zip(("lon", "lat", "fill"), row, strict=True)) for row in objects.tolist())
     write_geojson(folder / "truth.geojson", map(point, places))
-    return TrueObject(objects, lon_lat_altitude(np.concatenate(dropped))[:, :2])
+    return SurveyTruth(objects, lon_lat_altitude(np.concatenate(dropped))[:, :2])
 
 
 class _Field:

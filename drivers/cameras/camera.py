@@ -19,6 +19,8 @@ Trigger = Literal["free", "software", "line"]
 Pair = tuple[int, int]
 START_S = 2.0
 """The first frame may take this much longer."""
+EXPOSED_SHARE = 0.9
+"""Of a frame's time. A sensor needs the rest between two exposures."""
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,6 @@ import numpy as np
 from msgspec import structs
 from pydantic import Field
 
-from prismd.drivers.cameras import exposure, triggers
-from prismd.drivers.cameras.buffers import USB_ADVICE, buffer_count
 from prismd.drivers.cameras.camera import Camera, Pair, Picture, Stream, Trigger
 from prismd.drivers.cameras.makers import TOP_OF_16_BITS, TOP_OF_16_BITS_BY_VENDOR
 from prismd.drivers.cameras.pixels import PixelFormat
@@ -77,13 +75,13 @@ class GenICam(Camera):
 class GenICamStream:
     def __init__(self, settings: GenICam, acquirer: Any, name: str, usb_cameras: int = 0) -> None:
         from prismd.drivers.cameras import gentl
-        from prismd.drivers.cameras.nodes import Nodes
+        from prismd.drivers.cameras.controls import Controls
 
         self._settings, self._acquirer, self._gentl = settings, acquirer, gentl
-        self._nodes = nodes = Nodes(acquirer.remote_device.node_map, name, settings.names)
+        self._nodes = nodes = Controls(acquirer.remote_device.node_map, name, settings.names)
         nodes.transcribe("as found")
         self._configure()
-        self.gain_db = exposure.set_gain(nodes, settings.gain_db, settings.gain_step_db)
+        self.gain_db = nodes.set_gain(settings.gain_db, settings.gain_step_db)
         self.rate_hz: float | None = settings.rate_hz
         nodes.transcribe("as set")
         pixel_format = nodes.get("PixelFormat")
@@ -98,12 +96,12 @@ class GenICamStream:
         self._clock, self._usb_cameras = DeviceClock(), usb_cameras
         self._number, self._restarts, self._counts = -1, False, False
         self._frame_id: int | None = None
-        self._taken: tuple[int, Picture] | None = None
+        self._taken: Picture | None = None
         acquirer.add_callback(acquirer.Events.INCOMPLETE_BUFFER, gentl.IncompleteCounter(self))
 
     def expose(self, exposure_us: float | None = None) -> float | None:
         if exposure_us is not None:
-            exposure.set_exposure(self._nodes, exposure_us, keep_rate=bool(self._settings.rate_hz))
+            self._nodes.set_exposure(exposure_us, keep_rate=bool(self._settings.rate_hz))
         kept: float | None = self._nodes.get("ExposureTime")
         if kept is None and self._nodes.get("Width") is None:
             raise DeviceError(f"{self._nodes.camera} stopped answering")
@@ -114,18 +112,18 @@ class GenICamStream:
         # A camera with no trigger is started afresh for each exposure, so nothing stale comes.
         self._restarts = trigger == "software" and not nodes.has("TriggerMode")
         if trigger != "free" and not self._restarts:
-            nodes.prefer(exposure.RATE_SWITCH, False)
             rising = trigger == "line" and "TriggerActivation" not in settings.nodes
-            triggers.switch_on(nodes, self._source(trigger), "RisingEdge" if rising else None)
+            nodes.enable_trigger(self._source(trigger), "RisingEdge" if rising else None)
             with suppress(DeviceError):  # then each frame says that it is in doubt
-                self._counts = triggers.select_counter(nodes, settings.trigger_line)
-        count = buffer_count(nodes.get("PayloadSize") or 1, trigger == "free", self._usb_cameras)
+                self._counts = nodes.select_counter(settings.trigger_line)
+        payload = nodes.get("PayloadSize") or 1
+        count = self._gentl.buffer_count(payload, trigger == "free", self._usb_cameras)
         acquirer.num_buffers = max(count, acquirer.min_num_buffers, 1)
         try:
             if not self._restarts:
                 acquirer.start()
         except self._gentl.ERRORS as error:
-            why = self._gentl.cause(error) + f"; {USB_ADVICE}" * bool(self._usb_cameras)
+            why = self._gentl.cause(error) + f"; {self._gentl.USB_ADVICE}" * bool(self._usb_cameras)
             raise DeviceError(f"{self.identity} won't start: {why}") from None
 
     def switch(self, trigger: Trigger) -> bool:
@@ -156,34 +154,33 @@ class GenICamStream:
         return int(self._nodes.get("TimestampLatchValue", 0))
 
     def fetch(self, timeout_s: float) -> Picture | None:
-        got, self._taken = self._taken if self._restarts else self._next(timeout_s), None
-        if got is None:
+        picture, self._taken = self._taken if self._restarts else self._next(timeout_s), None
+        if picture is None:
             return None
-        frame_id, picture = got
+        frame_id = picture.number
         if not self._restarts and self._frame_id is not None:
             wrapped = frame_id < self._frame_id and self._frame_id > GIGE_IDS // 2
             self._number += max(frame_id - self._frame_id + GIGE_IDS * wrapped - 1, 0)
         self._number, self._frame_id = self._number + 1, frame_id
         return replace(picture, number=self._number)
 
-    def _next(self, timeout_s: float) -> tuple[int, Picture] | None:
-        """The next whole frame's id, and its picture."""
+    def _next(self, timeout_s: float) -> Picture | None:
+        """The next whole frame, numbered with the camera's frame id."""
         deadline = time.monotonic() + timeout_s
         while True:
             left = max(deadline - time.monotonic(), 1e-4)  # 0 would wait for ever
             damaged = self.incomplete
             if buffer := self._acquirer.try_fetch(timeout=left, is_raw=True):
                 try:
-                    got = self._copy(buffer)
+                    if picture := self._copy(buffer):
+                        return picture
                 finally:
                     buffer.parent.queue_buffer(buffer)
-                if got:
-                    return got
                 self.incomplete += 1
             if damaged == self.incomplete or time.monotonic() > deadline:
                 return None
 
-    def _copy(self, buffer: Any) -> tuple[int, Picture] | None:
+    def _copy(self, buffer: Any) -> Picture | None:
         def info(name: str, default: int = 0) -> int:
             try:
                 return int(getattr(buffer, name)) or default
@@ -201,13 +198,12 @@ class GenICamStream:
         time_ns = self._clock.host_ns(stamp, now) if stamp else now
         if self.sensor.planes:
             data = self._format.colour_planes(data)
-        picture = Picture(0, time_ns, self._settings.arranged(data), info("timestamp"))
-        return info("frame_id"), picture
+        return Picture(info("frame_id"), time_ns, self._settings.arranged(data), info("timestamp"))
 
     def _configure(self) -> None:
         nodes, settings = self._nodes, self._settings
         nodes.prefer("AcquisitionMode", "Continuous")
-        triggers.switch_off(nodes)
+        nodes.disable_triggers()
         # Every frame is stamped with the exposure and gain, so the camera may not change them.
         nodes.prefer("ExposureAuto", "Off")
         nodes.prefer("GainAuto", "Off")
@@ -219,7 +215,7 @@ class GenICamStream:
             nodes.prefer(*("GammaEnable", False) if nodes.has("GammaEnable") else ("Gamma", 1.0))
         with suppress(DeviceError):  # `nodes` may need this for an exposure, or first allow it
             if settings.rate_hz:
-                exposure.approach_rate(nodes, settings.rate_hz)
+                nodes.approach_rate(settings.rate_hz)
         for path, value in settings.nodes.items():
             *selectors, name = path.split(".")
             for selector in selectors:
@@ -233,9 +229,9 @@ class GenICamStream:
                 if value or nodes.has(name):
                     nodes.set(name, value)
         if settings.rate_hz:
-            exposure.approach_rate(nodes, settings.rate_hz)
+            nodes.approach_rate(settings.rate_hz)
             self.expose(settings.exposure_us)
-            nodes.set(exposure.RATE, settings.rate_hz)
+            nodes.set("AcquisitionFrameRate", settings.rate_hz)
         self.expose(settings.exposure_us)  # a camera may have shortened it to suit the rate
 
     def _source(self, trigger: Trigger) -> str:
@@ -257,13 +253,10 @@ class GenICamStream:
         for feature in "Binning", "Decimation":
             if get(f"{feature}Horizontal", 1) * get(f"{feature}Vertical", 1) > 1:
                 raise DeviceError(f"{name}: {feature.lower()} would mix up the mosaic's angles")
-        offsets = get("OffsetY", 0), get("OffsetX", 0)
-        if self._format.bayer and (offsets[0] % 4 or offsets[1] % 4):
+        row, column = get("OffsetY", 0), get("OffsetX", 0)
+        if self._format.bayer and (row % 4 or column % 4):
             raise DeviceError(f"{name}: a colour mosaic's offsets must be multiples of 4")
-        row, column = (
-            get(size, 0) - 1 - offset if get(flip) else offset
-            for offset, flip, size in zip(
-                offsets, ("ReverseY", "ReverseX"), ("HeightMax", "WidthMax"), strict=True
-            )
+        return (
+            get("HeightMax", 0) - 1 - row if get("ReverseY") else row,
+            get("WidthMax", 0) - 1 - column if get("ReverseX") else column,
         )
-        return row, column

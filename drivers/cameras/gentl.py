@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,15 @@ NO_PRODUCER = (
     f" producer, or its folder in {SEARCH_PATH}"
 )
 ERRORS = (genapi.GenericException, gentl.GenericException)
+BUFFER_BYTES = 256 << 20
+"""Frames wait here while the driver is busy: 0.7 s of 5 MP at 75 a second."""
+BUFFERS = 4, 1_024
 USB = re.compile("U3V|USB")
+USB_LIMIT = Path("/sys/module/usbcore/parameters/usbfs_memory_mb")
+"""What Linux allows all USB cameras together: 16 MiB unless it is raised, and 0 for no limit."""
+USB_SHARE = 0.9
+"""The rest is for each frame's leader and trailer, and for commands."""
+USB_ADVICE = f"raise usbcore.usbfs_memory_mb, as by: echo 1000 | sudo tee {USB_LIMIT}"
 
 _quiet = logging.Logger("harvesters", logging.CRITICAL)
 """Harvesters logs a traceback for each thing that it handles or raises anyway."""
@@ -104,3 +113,12 @@ def acquire(producers: Sequence[Path], serial: str | None) -> Iterator[tuple[Any
         with acquirer:
             on_usb = {each.serial_number for each in cameras if USB.match(each.tl_type or "")}
             yield acquirer, name, len(on_usb) * (fitting[0].serial_number in on_usb)
+
+
+def buffer_count(payload: int, free_running: bool, usb_cameras: int) -> int:
+    """`usb_cameras` share the limit. It is 0 for a camera that is not on USB."""
+    wanted, allowed = min(max(BUFFER_BYTES // payload * free_running, BUFFERS[0]), BUFFERS[1]), inf
+    if usb_cameras:
+        with suppress(OSError):
+            allowed = USB_SHARE * 2**20 * (int(USB_LIMIT.read_text()) or inf) / usb_cameras
+    return int(min(wanted, allowed / payload))

@@ -6,8 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 from pydantic import Field, SerializeAsAny
 
-from prismd.drivers.cameras.camera import Camera, Stream
-from prismd.drivers.cameras.exposure import EXPOSED_SHARE
+from prismd.drivers.cameras.camera import EXPOSED_SHARE, Camera, Stream
 from prismd.drivers.device import DeviceError
 from prismd.drivers.driver import Driver
 from prismd.formats.unstated import PILE, clipping_level

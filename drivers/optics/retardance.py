@@ -80,6 +80,5 @@ class Retardance:
         span = max(below[0][0], above[0][0]), min(below[0][-1], above[0][-1])
         volts = np.unique(volts.clip(*span))
         share = place % 1
-        return volts, (
-            (1 - share) * np.interp(volts, *below) + share * np.interp(volts, *above)
-        ) / nm
+        retardance_nm = (1 - share) * np.interp(volts, *below) + share * np.interp(volts, *above)
+        return volts, retardance_nm / nm

@@ -86,8 +86,7 @@ def _write_block(folder: Path, job: tuple[SplitPlan, Bin, int]) -> int:
     name = f"{split.name}-{within.range_m:.0f}-{number}"
     for pulse in range(split.pulses):
         image = labelled.pair_file(folder, split.name, name, block.range_m, pulse)
-        labelled.write_pair(
-            image, planes := pair_of(block, pulse, pairs), labelled.Notes(pairs.setup)
-        )
+        planes = pair_of(block, pulse, pairs)
+        labelled.write_pair(image, planes, labelled.Notes(pairs.setup))
         write_labels(image, planes.shape, truth_of(block, pulse).tolist())
     return split.pulses

@@ -181,7 +181,7 @@ def usb(monkeypatch, tmp_path):
 
     def plug_in(allowed_mb, cameras=1):
         (limit := tmp_path / "usbfs_memory_mb").write_text(f"{allowed_mb}\n")
-        monkeypatch.setattr("prismd.drivers.cameras.buffers.USB_LIMIT", limit)
+        monkeypatch.setattr("prismd.drivers.cameras.gentl.USB_LIMIT", limit)
         model, share = Model(features={"PayloadSize": 2_448 * 2_048}), allowed_mb * 2**20 / cameras
         found = [Described(model, "U3V", share or np.inf) for _ in range(cameras)]
         for index, each in enumerate(found):

@@ -24,7 +24,7 @@ CAMERA |= {"timeout_s": 60}
 
 @pytest.fixture(autouse=True)
 def _few_buffers(monkeypatch):
-    monkeypatch.setattr("prismd.drivers.cameras.buffers.BUFFERS", (4, 4))
+    monkeypatch.setattr("prismd.drivers.cameras.gentl.BUFFERS", (4, 4))
 
 
 @pytest.fixture

@@ -6,19 +6,16 @@ from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from importlib import import_module
-from importlib.metadata import entry_points
 from pkgutil import walk_packages
 
 import pytest
 
-from prismd import drivers, settings
+from prismd import drivers
 from prismd.drivers import plan, port
 from prismd.drivers.lasers import trigger
 from prismd.sim.bench import bench
 from prismd.sim.emulators import ports
 from tests.drivers import rigs
-
-_entry_points = cache(entry_points)
 
 
 class Wire:
@@ -151,8 +148,6 @@ def simulated():
     with harmless() as patch, ExitStack() as stack:
         for module in _timed_modules():
             patch.setattr(module, "time", clock)
-        for module in port, settings:
-            patch.setattr(module, "entry_points", _entry_points, raising=False)
         patch.setattr(ports, "terminal", clock.terminal)
         patch.setattr(port.serial, "serial_for_url", clock.open)
         patch.setattr(plan, "ThreadPoolExecutor", lambda _: AtOnce())
