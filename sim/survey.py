@@ -15,6 +15,7 @@ from prismd.progress import progress
 from prismd.settings import Settings
 from prismd.sim import materials
 from prismd.sim import survey_flight as flight
+from prismd.sim.flight import ORIGIN
 from prismd.sim.survey_flight import PIXEL_M, RATE_HZ, Pass, from_field, lon_lat_altitude
 
 START_S = datetime(2026, 5, 12, 9, 30, tzinfo=UTC).timestamp()
@@ -40,14 +41,14 @@ class SimSurvey(Settings):
 
 
 @dataclass(frozen=True)
-class TrueObject:
+class SurveyTruth:
     objects: Array
     """(n, 3): longitude, latitude, and the greatest share of a recorded pixel that it fills."""
     dropped: Array
     """(n, 2): longitudes and latitudes along the middle of each dropped line."""
 
 
-def write_survey(folder: Path, settings: SimSurvey) -> TrueObject:
+def write_survey(folder: Path, settings: SimSurvey) -> SurveyTruth:
     """Cubes, references, logs, `target.csv`, `survey.toml` and `truth.geojson`."""
     new_folder(folder)
     field, sensor = _Field(settings), _Sensor(settings)
@@ -84,7 +85,7 @@ def write_survey(folder: Path, settings: SimSurvey) -> TrueObject:
     objects = np.c_[lon_lat_altitude(field.objects)[:, :2], best]
     places = (dict(zip(("lon", "lat", "fill"), row, strict=True)) for row in objects.tolist())
     write_geojson(folder / "truth.geojson", map(point, places))
-    return TrueObject(objects, lon_lat_altitude(np.concatenate(dropped))[:, :2])
+    return SurveyTruth(objects, lon_lat_altitude(np.concatenate(dropped))[:, :2])
 
 
 class _Field:
@@ -226,7 +227,7 @@ kind = "georeference"
 log_angles = "radians"
 focal_length_mm = {FOCAL_MM:g}
 pixel_pitch_um = {PITCH_UM}
-ground_m = {flight.ORIGIN[2]}
+ground_m = {ORIGIN[2]}
 boresight_deg = {list(flight.BORESIGHT_DEG)}
 lever_arm_m = {list(flight.LEVER_ARM_M)}
 time_offset_s = {-STAMP_DELAY_S}
