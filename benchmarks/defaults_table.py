@@ -1,4 +1,4 @@
-"""Print the table of docs/detectors.md: python -m benchmarks.defaults_table FOLDER
+"""Print the table of docs/measurements.md: python -m benchmarks.defaults_table FOLDER
 
 FOLDER holds real scenes, as for `methods_table`.
 """

@@ -1,4 +1,4 @@
-"""Print the tables of docs/methods.md: python -m benchmarks.methods_table FOLDER [METHOD...]
+"""Print the tables of docs/measurements.md: python -m benchmarks.methods_table FOLDER [METHOD...]
 
 FOLDER has a folder for each scene, with `cube.hdr`, and with `anomalies.png` or pairs of
 `NAME.csv` and `NAME.truth.png`. Naming methods prints just their rows; all takes a few minutes.

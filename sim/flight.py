@@ -15,10 +15,10 @@ from prismd.sim import materials
 from prismd.sim.pace import DEFAULT_LINE_RATE_HZ, paced
 
 SCALE = 10_000
-ORIGIN = 19.42, 44.77, 250.0
-"""Where simulated flights begin, in flat farmland: longitude, latitude and a nominal elevation."""
+ORIGIN = 5.62, 52.55
+"""The longitude and latitude at which the flight begins, in the fields of a Dutch polder."""
 HEIGHT_M, LINE_SPACING_M = 25.0, 0.015
-METRES_PER_DEGREE_EAST = 79_162
+METRES_PER_DEGREE_EAST = 67_833
 """On WGS 84, at that latitude."""
 NOISE_BANK = 1 << 21
 """Lines take their noise from random places in one bank, which costs far less than drawing it."""
@@ -36,7 +36,7 @@ class Planted:
 class SimFlight(Driver):
     """Vegetation, soil, shadow and noise, with pieces of green plastic smaller than a pixel.
 
-    It flies east from 44.77° N, 19.42° E, 25 m above flat ground at an elevation of 250 m.
+    It flies east from 52.55° N, 5.62° E, 25 m above flat ground at sea level.
     """
 
     kind: str = "sim-flight"
@@ -66,13 +66,13 @@ class SimFlight(Driver):
 
 def _pose(source: str, time_ns: int, y: int) -> Pose:
     """Level and due east from `ORIGIN`."""
-    lon, lat, ground_m = ORIGIN
+    lon, lat = ORIGIN
     return Pose(
         source=source,
         time_ns=time_ns,
         lon=(lon + y * LINE_SPACING_M / METRES_PER_DEGREE_EAST + 180) % 360 - 180,
         lat=lat,
-        altitude_m=ground_m + HEIGHT_M,
+        altitude_m=HEIGHT_M,
         roll_deg=0.0,
         pitch_deg=0.0,
         heading_deg=90.0,

@@ -15,7 +15,6 @@ from prismd.progress import progress
 from prismd.settings import Settings
 from prismd.sim import materials
 from prismd.sim import survey_flight as flight
-from prismd.sim.flight import ORIGIN
 from prismd.sim.survey_flight import PIXEL_M, RATE_HZ, Pass, from_field, lon_lat_altitude
 
 START_S = datetime(2026, 5, 12, 9, 30, tzinfo=UTC).timestamp()
@@ -227,7 +226,7 @@ kind = "georeference"
 log_angles = "radians"
 focal_length_mm = {FOCAL_MM:g}
 pixel_pitch_um = {PITCH_UM}
-ground_m = {ORIGIN[2]}
+ground_m = {flight.ORIGIN[2]}
 boresight_deg = {list(flight.BORESIGHT_DEG)}
 lever_arm_m = {list(flight.LEVER_ARM_M)}
 time_offset_s = {-STAMP_DELAY_S}

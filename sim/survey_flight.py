@@ -11,8 +11,9 @@ from pyproj import Transformer
 from scipy.spatial.transform import Rotation
 
 from prismd.messages import Array
-from prismd.sim.flight import ORIGIN
 
+ORIGIN = 19.42, 44.77, 250.0
+"""Longitude, latitude and elevation."""
 HEIGHT_M, PIXEL_M, RATE_HZ = 30.0, 0.02, 350.0
 FOCAL_PX = HEIGHT_M / PIXEL_M
 BORESIGHT_DEG, LEVER_ARM_M = (0.8, -0.5, 1.2), (0.12, -0.05, 0.25)

@@ -1,6 +1,6 @@
 """How much light comes back from each kind of object, and how large it looks.
 
-Equation numbers are those of the paper cited in docs/dual-band.md. Arrays of two hold 808 nm, then
+Equation numbers are those of the paper cited in docs/methods.md. Arrays of two hold 808 nm, then
 905 nm. The constants are effective values, chosen so that the spots resemble the paper's.
 """
 

@@ -28,7 +28,7 @@ def test_every_planted_target_is_found_and_placed(tmp_path):
         [[sources.vnir.stages]]
         kind = "georeference"
         fov_deg = 21
-        ground_m = 250
+        ground_m = 0
     """)
     prismd("run", tmp_path / "rig.toml", "--record", tmp_path / "flight.mcap")
     items = Recording(tmp_path / "flight.mcap").items()
