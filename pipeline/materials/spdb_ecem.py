@@ -13,7 +13,7 @@ from prismd.pipeline.compute.buffers import recycled
 from prismd.pipeline.compute.row_bands import in_bands
 from prismd.pipeline.compute.simd import LANES
 from prismd.pipeline.materials import spdb_kernels as kernels
-from prismd.pipeline.materials.spdb_kernels import VALID, Part, Span
+from prismd.pipeline.materials.spdb_kernels import VALID, Span
 from prismd.settings import Settings
 
 LOADINGS = (1e-6, 1e-4)
@@ -70,13 +70,16 @@ class SpdbEcem:
         self._stack = stack = memory[pitch:].reshape(-1, size)
         stack[:, :pitch] = stack[:, (rows + 1) * pitch :] = 0
 
-        def fill(stack: Array, part: Part) -> None:
-            stack[VALID, part.start : part.stop].reshape(-1, pitch)[:] = np.arange(pitch) < columns
-            for plane, image in zip(self._features, images, strict=True):
-                kernels.copy_in(stack, part, image, plane)
-            kernels.clear_invalid(stack, part, first)
+        self._images = stack.reshape(len(stack), -1, pitch)[:, 1 : rows + 1]
 
-        self._run(fill)
+        def fill(top: int, bottom: int) -> None:
+            valid, *planes = self._images[:first, top:bottom]
+            valid[:] = np.arange(pitch) < columns
+            for plane, image in zip(planes, images, strict=True):
+                kernels.copy_in(image[top:bottom], plane, valid)
+
+        in_bands(fill, rows, columns)
+        self._run(kernels.clear_invalid, first)
         step = rows * columns // NORM_PIXELS | 1
         self._sample = step * np.flatnonzero(stack[VALID, ::step])
         bands, polar = self._features[:-3], self._features[-3:]
@@ -104,7 +107,7 @@ class SpdbEcem:
                 suppression = options.background_suppression
                 self._run(kernels.respond, inputs, weights, suppression, self._scratch)
                 local = options.local_gain, options.local_penalty
-                self._run(kernels.smooth, self._scratch, *local, response)
+                self._run(kernels.smooth, self._pitch, self._scratch, *local, response)
             self._normalise(layer)
             spectral, polar = responses
             overlaps.append(sums[spectral, polar] / (sums[spectral, spectral] + 1e-9))
@@ -120,9 +123,10 @@ class SpdbEcem:
             planes = fused, polar, self._features[-1]
             spans = tuple(map(self._span, planes))
             self._run(kernels.fuse, planes, spans, options.reliability_gate)
-        score = recycled(self._shape)
-        self._run(kernels.copy_out, fused, self._span(fused), score)
-        return score
+        self._run(kernels.normalise, fused, self._span(fused), self._scratch)
+        images = self._images[:, :, : self._shape[1]]
+        with np.errstate(invalid="ignore"):  # an invalid pixel becomes 0 / 0
+            return np.asarray(np.divide(images[fused], images[VALID], recycled(self._shape)))
 
     def _ensemble(
         self, layer: int, branch: int, prior: Array, loadings: Array
@@ -164,18 +168,18 @@ class SpdbEcem:
         """Update these inner products. `raw` responses are normalised first, in the same pass."""
         table = np.unique(np.sort(pairs), axis=0)
 
-        def work(stack: Array, part: Part) -> Array:
+        def work(stack: Array) -> Array:
             for each in raw:
-                kernels.normalise(stack, part, *each)
-            return kernels.products(stack, part, table)
+                kernels.normalise(stack, *each)
+            return kernels.products(stack, table)
 
         a, b = table.T
         self._sums[a, b] = self._sums[b, a] = np.sum(self._run(work), 0)
 
     def _run(self, work: Callable[..., Any], *arguments: object) -> list[Any]:
         def band(top: int, bottom: int) -> Any:
-            part = Part((top + 1) * self._pitch, (bottom + 1) * self._pitch, self._pitch)
-            return work(self._stack, part, *arguments)
+            part = self._stack[:, (top + 1) * self._pitch : (bottom + 1) * self._pitch]
+            return work(part, *arguments)
 
         return in_bands(band, *self._shape)
 

@@ -1,14 +1,12 @@
-"""The passes of SPDB-ECEM over a stack of flattened planes, each on one part of its rows.
+"""The passes of SPDB-ECEM over some whole rows of a `stack`, which is (planes, pixels).
 
 Plane 0 is 1 where a pixel is valid and 0 elsewhere. Every plane is 0 at invalid pixels, which
 include a border around the image, so sums and neighbourhoods need no special cases.
 """
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 
+from prismd.formats.validity import HUGE
 from prismd.messages import Array
 from prismd.pipeline.compute import simd
 from prismd.pipeline.compute.simd import LANES, Vector, if_less, inlined, load, splat, store
@@ -21,14 +19,6 @@ CHUNK = 512
 """So many pixels of every plane fit in the nearest cache."""
 
 
-class Part(NamedTuple):
-    """Some whole rows, as places in a flattened plane. An image's first row starts at `pitch`."""
-
-    start: int
-    stop: int
-    pitch: int
-
-
 @inlined
 def _sigmoid(value: Vector) -> Vector:
     """Within 5e-5, from Lambert's continued fraction for tanh."""
@@ -39,18 +29,18 @@ def _sigmoid(value: Vector) -> Vector:
 
 
 @kernel
-def copy_in(stack: Array, part: Part, image: Array, plane: int) -> None:
-    """Copy an image into a plane, and clear `VALID` where it is not finite."""
-    for first in range(part.start, part.stop, part.pitch):
+def copy_in(image: Array, plane: Array, valid: Array) -> None:
+    """Copy an image's rows into a plane's wider ones, and clear `valid` where it is not finite."""
+    for y in range(len(image)):
         for x in range(0, image.shape[1], LANES):
-            value, i = simd.read(image, first // part.pitch - 1, x), first + x
-            store(stack, plane, i, value)
-            store(stack, VALID, i, if_less(abs(value), 1e15, load(stack, VALID, i), 0))
+            value = simd.read(image, y, x)
+            store(plane, y, x, value)
+            store(valid, y, x, if_less(abs(value), HUGE, load(valid, y, x), 0))
 
 
 @kernel
-def clear_invalid(stack: Array, part: Part, planes: int) -> None:
-    for i in range(part.start, part.stop, LANES):
+def clear_invalid(stack: Array, planes: int) -> None:
+    for i in range(0, stack.shape[1], LANES):
         valid = load(stack, VALID, i)
         if simd.reduce_sum(valid) < LANES:
             for plane in range(1, planes):
@@ -58,14 +48,14 @@ def clear_invalid(stack: Array, part: Part, planes: int) -> None:
 
 
 @kernel
-def products(stack: Array, part: Part, pairs: Array) -> Array:
+def products(stack: Array, pairs: Array) -> Array:
     """The inner product of each pair of planes, in float64."""
     sums = np.zeros(len(pairs))
-    for first in range(part.start, part.stop, CHUNK):
+    for first in range(0, stack.shape[1], CHUNK):
         for pair in range(len(pairs)):
             a, b = pairs[pair, 0], pairs[pair, 1]
             even = odd = splat(0)
-            for i in range(first, min(first + CHUNK, part.stop), 2 * LANES):
+            for i in range(first, min(first + CHUNK, stack.shape[1]), 2 * LANES):
                 even = even + load(stack, a, i) * load(stack, b, i)
                 odd = odd + load(stack, a, i + LANES) * load(stack, b, i + LANES)
             sums[pair] += simd.reduce_sum(even + odd)
@@ -73,12 +63,10 @@ def products(stack: Array, part: Part, pairs: Array) -> Array:
 
 
 @kernel
-def respond(
-    stack: Array, part: Part, inputs: Array, weights: Array, suppression: float, out: int
-) -> None:
+def respond(stack: Array, inputs: Array, weights: Array, suppression: float, out: int) -> None:
     """σ(mean σ(wᵀz) − suppression × mean σ(vᵀz)), for `weights` (members, inputs, (w, v))."""
     share = np.float32(1 / len(weights))
-    for i in range(part.start, part.stop, 2 * LANES):
+    for i in range(0, stack.shape[1], 2 * LANES):
         left = right = splat(0)
         for member in range(len(weights)):
             t0 = t1 = b0 = b1 = splat(0)
@@ -102,10 +90,13 @@ def _around(stack: Array, plane: int, i: int, pitch: int) -> Vector:
 
 
 @kernel
-def smooth(stack: Array, part: Part, plane: int, gain: float, penalty: float, out: int) -> None:
-    """y + gain × G − penalty × |y − G|, where G is the mean of the valid 3 × 3 pixels."""
-    for i in range(part.start, part.stop, LANES):
-        value, pitch = load(stack, plane, i), part.pitch
+def smooth(stack: Array, pitch: int, plane: int, gain: float, penalty: float, out: int) -> None:
+    """y + gain × G − penalty × |y − G|, where G is the mean of the valid 3 × 3 pixels.
+
+    It also reads the rows just before and after `stack`, each of `pitch` pixels.
+    """
+    for i in range(0, stack.shape[1], LANES):
+        value = load(stack, plane, i)
         mean = _around(stack, plane, i, pitch) / simd.maximum(1, _around(stack, VALID, i, pitch))
         store(stack, out, i, value + gain * mean - penalty * abs(value - mean))
 
@@ -116,17 +107,17 @@ def _normalised(value: Vector, span: Span) -> Vector:
 
 
 @kernel
-def normalise(stack: Array, part: Part, plane: int, span: Span, guide: int) -> None:
+def normalise(stack: Array, plane: int, span: Span, guide: int) -> None:
     """Bring `span` to 0–1 in place, and put the sigmoid of that in `guide`."""
-    for i in range(part.start, part.stop, LANES):
+    for i in range(0, stack.shape[1], LANES):
         valid, value = load(stack, VALID, i), _normalised(load(stack, plane, i), span)
         store(stack, plane, i, valid * value)
         store(stack, guide, i, valid * _sigmoid(value))
 
 
 @kernel
-def combine(stack: Array, part: Part, inputs: Array, weights: Array, out: int) -> None:
-    for i in range(part.start, part.stop, LANES):
+def combine(stack: Array, inputs: Array, weights: Array, out: int) -> None:
+    for i in range(0, stack.shape[1], LANES):
         value = splat(0)
         for k in range(len(inputs)):
             value = value + weights[k] * load(stack, inputs[k], i)
@@ -134,24 +125,12 @@ def combine(stack: Array, part: Part, inputs: Array, weights: Array, out: int) -
 
 
 @kernel
-def fuse(
-    stack: Array, part: Part, planes: tuple[int, ...], spans: tuple[Span, ...], gated: bool
-) -> None:
+def fuse(stack: Array, planes: tuple[int, ...], spans: tuple[Span, ...], gated: bool) -> None:
     """The reliability gate on the planes (Ys, Yp, DoLP), into Ys. It is ½ where it would be 0/0."""
-    for i in range(part.start, part.stop, LANES):
+    for i in range(0, stack.shape[1], LANES):
         spectral = load(stack, planes[0], i)
         polar = _normalised(load(stack, planes[1], i), spans[1])
         trust = polar * _normalised(load(stack, planes[2], i), spans[2])
         gate = (trust + 1e-6) / (trust + _normalised(spectral, spans[0]) + 2e-6)
         share = gate if gated else splat(0.5)
         store(stack, planes[0], i, spectral + share * (polar - spectral))
-
-
-@kernel
-def copy_out(stack: Array, part: Part, plane: int, span: Span, image: Array) -> None:
-    """A plane, normalised, with NaN where it is invalid."""
-    for first in range(part.start, part.stop, part.pitch):
-        for x in range(0, image.shape[1], LANES):
-            value = _normalised(load(stack, plane, first + x), span)
-            value = if_less(0, load(stack, VALID, first + x), value, math.nan)
-            simd.write(image, first // part.pitch - 1, x, value)
