@@ -32,7 +32,7 @@ class Tracker:
         """A track ends once it has gone unseen in more than `patience` updates in a row."""
         self._patience, self._next_id = patience, 1
         self._tracks = np.empty((0, FIELDS))
-        self.update(0, np.empty((0, 4)))  # compiles the kernels
+        self.update(0, np.empty((0, 4)))  # compiles the kernel
 
     @property
     def alive(self) -> set[int]:
@@ -48,19 +48,35 @@ class Tracker:
         if len(boxes):
             seen[:, :4] = np.asarray(boxes)[:, :4] @ TO_CENTRE_AND_SIZE
             seen[:, FRAME], seen[:, LABEL] = frame, classes if len(classes) else 0
-        pairs = np.empty((4 * len(seen), 3))
-        while (count := _pair(self._tracks, seen, pairs)) > len(pairs):
-            pairs = np.empty((count, 3))
-        pairs = pairs[pairs[:count, 0].argsort(kind="stable")]
+        tracks = self._tracks
+        old, new = _cheapest(_pairs(tracks, seen))
+        matched, velocity = tracks[old], slice(VELOCITY, VELOCITY + 2)
+        step = (seen[new, :2] - matched[:, :2]) / np.maximum(frame - matched[:, [FRAME]], 1)
+        seen[new, velocity] = (step + matched[:, velocity]) / (1 + matched[:, [MOVED]])
+        seen[new, ID], seen[new, MOVED] = matched[:, ID], 1
         first_id = max(self._next_id, frame * IDS_PER_FRAME + 1)
-        self._tracks, self._next_id = _advance(self._tracks, seen, pairs, self._patience, first_id)
+        self._next_id = first_id + len(seen) - len(new)
+        seen[seen[:, ID] == 0, ID] = range(first_id, self._next_id)
+        missed = np.delete(tracks, old, axis=0)
+        missed[:, MISSES] += 1
+        self._tracks = np.vstack([seen, missed[missed[:, MISSES] <= self._patience]])[:MAX_TRACKS]
         return list(map(int, seen[:, ID].tolist()))
 
 
+def _cheapest(pairs: list[tuple[float, int, int]]) -> tuple[list[int], list[int]]:
+    """The tracks and their boxes, matched greedily, so that each serves once."""
+    box_of, taken = dict[int, int](), set[int]()
+    for _, track, box in sorted(pairs):
+        if track not in box_of and box not in taken:
+            box_of[track] = box
+            taken.add(box)
+    return [*box_of], [*box_of.values()]
+
+
 @kernel
-def _pair(tracks: Array, seen: Array, pairs: Array) -> int:
-    """Count the tracks and boxes within reach of each other, and list (cost, track, box)."""
-    count = 0
+def _pairs(tracks: Array, seen: Array) -> list[tuple[float, int, int]]:
+    """(cost, track, box) for the tracks and boxes within reach of each other."""
+    pairs = []
     for old in range(len(tracks) if len(seen) else 0):
         elapsed = seen[0, FRAME] - tracks[old, FRAME]
         x = tracks[old, CENTRE] + tracks[old, VELOCITY] * elapsed
@@ -68,10 +84,9 @@ def _pair(tracks: Array, seen: Array, pairs: Array) -> int:
         for new in range(len(seen)):
             if abs(seen[new, CENTRE] - x) <= seen[new, SIZE] + slack:  # rules most out quickly
                 cost = _cost(tracks, old, seen, new)
-                if cost < math.inf and count < len(pairs):
-                    pairs[count, 0], pairs[count, 1], pairs[count, 2] = cost, old, new
-                count += cost < math.inf
-    return count
+                if cost < math.inf:
+                    pairs.append((cost, old, new))
+    return pairs
 
 
 @kernel
@@ -90,30 +105,3 @@ def _cost(tracks: Array, old: int, seen: Array, new: int) -> float:
     cost = math.sqrt(error) + growth + MISS_COST * tracks[old, MISSES]
     cost += OTHER_CLASS_COST * (seen[new, LABEL] != tracks[old, LABEL])
     return cost if growth <= math.log(MAX_GROWTH) else math.inf
-
-
-@kernel
-def _advance(
-    tracks: Array, seen: Array, pairs: Array, patience: int, next_id: int
-) -> tuple[Array, int]:
-    """Take the pairs in order, and give `seen` its ids. Returns the tracks that go on."""
-    for pair in range(len(pairs)):
-        track, box = tracks[int(pairs[pair, 1])], seen[int(pairs[pair, 2])]
-        if track[ID] and not box[ID]:
-            for axis in range(2):
-                moved = box[CENTRE + axis] - track[CENTRE + axis]
-                velocity = moved / max(box[FRAME] - track[FRAME], 1) + track[VELOCITY + axis]
-                box[VELOCITY + axis] = velocity / (1 + track[MOVED])
-            box[ID], box[MOVED], track[ID] = track[ID], 1, 0
-    after, count = np.empty((len(seen) + len(tracks), FIELDS)), 0
-    for k in range(len(after)):
-        missed = k >= len(seen)
-        track = tracks[k - len(seen)] if missed else seen[k]
-        if not missed and not track[ID]:
-            track[ID], next_id = next_id, next_id + 1
-        if track[ID] and track[MISSES] + missed <= patience and count < MAX_TRACKS:
-            for field in range(FIELDS):
-                after[count, field] = track[field]
-            after[count, MISSES] += missed
-            count += 1
-    return after[:count], next_id

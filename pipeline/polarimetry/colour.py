@@ -10,16 +10,8 @@ from typing import Literal
 import numpy as np
 
 from prismd.messages import Array
-from prismd.pipeline.compute.simd import (
-    LANES,
-    Vector,
-    if_less,
-    inlined,
-    load,
-    minimum,
-    on_stack,
-    write,
-)
+from prismd.pipeline.compute import simd
+from prismd.pipeline.compute.simd import LANES, Vector, if_less, inlined, load, minimum, write
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.polarimetry.pixels import MARGIN, STRIP, WIDTH, RawImages, fetch
 
@@ -44,7 +36,7 @@ def colour_table(bayer: str, x: Array, y: Array) -> Array:
 @kernel
 def sharp_green(source: RawImages, table: Array, out: Array, top: int, bottom: int) -> None:
     """Fill those rows of `out`. Where green is missing, the smoother direction counts for more."""
-    width, rows = out.shape[1], on_stack(5, WIDTH)
+    width, rows = out.shape[1], simd.on_stack(5, WIDTH)
     for y in range(top, bottom):
         for left in range(0, width, STRIP):
             right = min(left + STRIP, width)
@@ -72,7 +64,7 @@ def split_colours(
     pair: tuple[RawImages, RawImages], share: float, table: Array, out: Array, top: int, bottom: int
 ) -> None:
     """Fill those rows of R, G and B in `out`, (3 × rows, columns), from a mosaic and its green."""
-    height, width, rows = len(out) // 3, out.shape[1], on_stack(6, WIDTH)
+    height, width, rows = len(out) // 3, out.shape[1], simd.on_stack(6, WIDTH)
     for y in range(top, bottom):
         for left in range(0, width, STRIP):
             right = min(left + STRIP, width)

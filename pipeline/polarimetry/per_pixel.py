@@ -73,6 +73,5 @@ def make_ideal(source: RawImages, weights: Array, out: Array, top: int, bottom: 
                     beside = if_less(0, odd, load(rows, row, i - 1), load(rows, row, i + 1))
                     value = read(weights, y, x) * load(rows, row, i)
                     value = value + read(weights, height + y, x) * beside
-                    write(
-                        out, y, x, value + read(weights, 2 * height + y, x) * load(rows, 1 - row, i)
-                    )
+                    value = value + read(weights, 2 * height + y, x) * load(rows, 1 - row, i)
+                    write(out, y, x, value)

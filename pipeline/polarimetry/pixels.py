@@ -7,17 +7,7 @@ import numpy as np
 
 from prismd.messages import Array
 from prismd.pipeline.compute import simd
-from prismd.pipeline.compute.simd import (
-    LANES,
-    Vector,
-    if_less,
-    inlined,
-    load,
-    maximum,
-    minimum,
-    read,
-    write,
-)
+from prismd.pipeline.compute.simd import LANES, Vector, if_less, inlined, load, maximum, minimum
 
 PLANES = ("s0", "dolp", "aolp", "s1", "s2", "p1", "p2", "i0", "i45", "i90", "i135")
 PLANE_P1, PLANE_I0 = PLANES.index("p1"), PLANES.index("i0")
@@ -85,10 +75,10 @@ def _calibrate(
     for x in range(max(left - MARGIN, 0), min(right + MARGIN, raw.shape[1]), LANES):
         simd.prefetch(raw, y + 2, x)
         if dark_row >= 0:
-            dark = read(darks, dark_row, x)
+            dark = simd.read(darks, dark_row, x)
         if gain_row >= 0:
-            gain = read(gains, gain_row, x)
-        value = read(raw, y, x)
+            gain = simd.read(gains, gain_row, x)
+        value = simd.read(raw, y, x)
         level = if_less(abs(value), source.saturation, (value - dark) * gain, math.nan)
         simd.store(rows, row, x - left + MARGIN, level)
 
@@ -112,14 +102,14 @@ def emit(target: Target, y: int, left: int, right: int, stokes: Array) -> None:
         for x in range(left, right, LANES):
             s0, s1, s2 = _three(stokes, x - left)
             if at[0] >= 0:
-                write(out, at[0] + y, x, s0)
+                simd.write(out, at[0] + y, x, s0)
             if at[1] >= 0:
                 dolp = simd.sqrt(s1 * s1 + s2 * s2) / if_less(least, s0, s0, math.nan)
-                write(out, at[1] + y, x, minimum(1, dolp))
+                simd.write(out, at[1] + y, x, minimum(1, dolp))
     if at[2] >= 0:
         for x in range(left, right, LANES):
             s0, s1, s2 = _three(stokes, x - left)
-            write(out, at[2] + y, x, if_less(least, s0, _half_angle(s1, s2), math.nan))
+            simd.write(out, at[2] + y, x, if_less(least, s0, _half_angle(s1, s2), math.nan))
     for plane in range(3, len(at)):
         if at[plane] < 0:
             continue
@@ -133,7 +123,7 @@ def emit(target: Target, y: int, left: int, right: int, stokes: Array) -> None:
             elif plane >= PLANE_P1:
                 ratio = maximum(-1, minimum(1, value / maximum(1e-30, pair)))
                 value = if_less(least, s0, ratio, math.nan)
-            write(out, at[plane] + y, x, value)
+            simd.write(out, at[plane] + y, x, value)
 
 
 @inlined

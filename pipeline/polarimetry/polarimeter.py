@@ -119,9 +119,8 @@ class Polarimeter:
             if self._detail:
                 in_bands(partial(sharp_green, sources[0], self._colours, mosaics[3]), *raw[0].shape)
                 pair = sources[0], _source([mosaics[3]])
-            job = partial(
-                split_colours, pair, self._detail, self._colours, _rows_of(mosaics[:3], 2)
-            )
+            colours = _rows_of(mosaics[:3], 2)
+            job = partial(split_colours, pair, self._detail, self._colours, colours)
             in_bands(job, *raw[0].shape)
             sources = [_source([each]) for each in (mosaics[:3] if rgb else mosaics[1:2])]
         shape = len(names), len(sources), *(size // self._binning for size in raw[0].shape)

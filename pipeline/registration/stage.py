@@ -125,11 +125,8 @@ class RegisterStage:
                 return image, {"step": step, "result": "calibrated"}
             shift = register(reference, image, settings.max_shift_px)
             if not shift.found:
-                return image, {
-                    "step": step,
-                    "result": "no match",
-                    "quality": round(shift.quality, 3),
-                }
+                quality = shift.figures["quality"]
+                return image, {"step": step, "result": "no match", "quality": quality}
             result = "measured" if shift.in_line >= MIN_IN_LINE else "partial"
             return aligned(image, shift), {"step": step, "result": result, **shift.figures}
 
