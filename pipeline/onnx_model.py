@@ -64,8 +64,9 @@ class OnnxModel:
                 f"{path}: provider {provider!r} is demanded, but it did not start; check the "
                 "NVIDIA driver and libraries, or set provider = 'auto'"
             )
-        if problem := fallback_problem(provider, self.provider):
-            log.warning("%s: %s", path.name, problem)
+        self.problem = fallback_problem(provider, self.provider)
+        if self.problem:
+            log.warning("%s: %s", path.name, self.problem)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.inputs = [_tensor(each) for each in self._session.get_inputs()]
         self.outputs = [_tensor(each) for each in self._session.get_outputs()]

@@ -50,7 +50,8 @@ class CandidateNetwork:
         """
         self._model = model = YoloModel(path, provider)
         self._confidence, self._spot_threshold = confidence, spot_threshold
-        self.provider, self.labels = model.onnx.provider, tuple(labels) or model.names
+        self.provider, self.problem = model.onnx.provider, model.onnx.problem
+        self.labels = tuple(labels) or model.names
         if not (model.stride and model.card.planes and set(model.card.planes) <= set(PLANES)):
             raise InputError(f"{path}: this must be trained with --planes {','.join(PLANES)}")
         if unknown := [name for name in model.names if name not in self.labels]:

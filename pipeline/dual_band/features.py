@@ -31,13 +31,10 @@ MIN_COUNTS = 0.25
 """An intensity is at least this, so that a spot missing from one band still has ratios."""
 
 
-def measure(planes: Array, boxes: Array, full_scale: float | None = None) -> Array:
-    """Features (boxes, presets, 14) of (x0, y0, x1, y1) boxes in planes (2, rows, columns).
-
-    `full_scale` is the camera's largest count; by default, that of the planes' integer type.
-    """
+def measure(planes: Array, boxes: Array) -> Array:
+    """Features (boxes, presets, 14) of (x0, y0, x1, y1) boxes in a pair (2, rows, columns)."""
     features = np.empty((len(boxes), len(PRESETS), len(FEATURES)), np.float32)
-    scale = np.float32(255 / (full_scale or np.iinfo(planes.dtype).max))
+    scale = np.float32(255 / np.iinfo(planes.dtype).max)
     shares, corners = np.array([*PRESETS.values()]), np.rint(boxes).astype(int).reshape(-1, 4)
     # Each box and one more pixel all round, as far as the image reaches.
     low = (corners[:, :2] - 1).clip(0, np.array(planes.shape[:0:-1]) - 1)

@@ -101,7 +101,8 @@ class Pairs:
             wavelength_nm=BANDS_NM,
             planes=PLANES,
         )
-        optics = Optics(range_m=lit[0].optics.range_m, cycle=lit[0].optics.cycle)
+        doubt = next((each.optics.doubt for each in frames[::-1] if each.optics.doubt), "")
+        optics = Optics(range_m=lit[0].optics.range_m, cycle=lit[0].optics.cycle, doubt=doubt)
         pair = replace(frames[-1], data=planes, sensor=sensor, optics=optics)
         yield pair
         if any(blind):

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from prismd.messages import Array, Box, Detection, Frame, Gap, State
+from prismd.messages import Array, Detection, Frame, Gap, State
 from prismd.pipeline.dual_band.candidates import (
     CONFIDENCE,
     MAX_CANDIDATES,
@@ -18,14 +18,16 @@ from prismd.pipeline.dual_band.features import FEATURES, SATURATED, measure
 from prismd.pipeline.dual_band.fusion import Decisions, TrackEvidence, fuse
 from prismd.pipeline.dual_band.novelty import Novelty
 from prismd.pipeline.dual_band.spots import THRESHOLD
-from prismd.pipeline.onnx_model import Provider, fallback_problem
+from prismd.pipeline.onnx_model import Provider
+from prismd.pipeline.registration.shift import Shift
 from prismd.pipeline.tracking import Tracker
 from prismd.settings import ConfigFile, Settings
 
 UNCLASSIFIED = "unclassified"
 LEAST_SCORE = 0.001
 """A frame's classes that score less are not listed."""
-EVERYWHERE = (0.0, 0.0, float("inf"), float("inf"))
+EDGE_PX = 2
+"""A spot this near the edge of the 905 nm image is not wholly in it."""
 ONE_CAMERA, NOVEL = "it is outside the 905 nm camera's view", "it is unlike the training data"
 
 Verdict = tuple[str, float, dict[str, Any]]
@@ -82,8 +84,7 @@ class Recogniser:
             )
             self._networks.append((each, network))
             self._labels = network.labels
-        problems = (fallback_problem(settings.provider, x.provider) for _, x in self._networks)
-        self._problem = next(filter(None, problems), None)
+        self._problem = next((each.problem for _, each in self._networks if each.problem), None)
         self._state: dict[str, Any] = {}
         self._tracker, self._evidence = Tracker(), TrackEvidence()
         bins = self._classifier.card.bins if self._classifier else ()
@@ -94,10 +95,13 @@ class Recogniser:
         pair: Frame,
         range_m: float | None,
         doubt: str = "",
-        view: Box = EVERYWHERE,
+        shift: Shift | None = None,
         setup: Mapping[str, str] = {},
     ) -> Iterator[Detection | Gap | State]:
-        """`doubt` is why nothing may be classified, as without a range. Both cameras see `view`."""
+        """`doubt` is why nothing may be classified, as without a range.
+
+        `shift` is that of the 905 nm image, where the pair was made here.
+        """
         network = next((each for place, each in self._networks if place.serves(range_m)), None)
         within, doubt = self._bin_at(range_m, doubt, network)
         doubt = doubt or (within.unmet(setup) if within else "")
@@ -117,8 +121,7 @@ class Recogniser:
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         tracks = self._tracker.update(pair.seq, boxes)
         self._evidence.keep(self._tracker.alive)
-        in_view = ((view[:2] <= centres) & (centres <= view[2:])).all(axis=1)
-        fit = in_view
+        fit = in_view = _seen_by_both(centres, shift, pair.size_px)
         if decided and within and within.known:
             classes = decided.probabilities.argmax(axis=1)
             voters = in_view & (classes != self._labels.index(CLUTTER))
@@ -199,13 +202,19 @@ class Recogniser:
             "checks_novelty": bool(self._novelty),
             "unclassified": doubt or None,
         }
-        if problems := [
-            *filter(None, (doubt and f"spots are unclassified: {doubt}", self._problem))
-        ]:
-            state["problem"] = "; ".join(problems)
+        problems = doubt and f"spots are unclassified: {doubt}", self._problem
+        if any(problems):
+            state["problem"] = "; ".join(filter(None, problems))
         if state != self._state:
             self._state = state
             yield pair.state("dual-band", **state)
+
+
+def _seen_by_both(centres: Array, shift: Shift | None, size: tuple[int, int]) -> Array:
+    if not shift:
+        return np.ones(len(centres), bool)
+    moved = (centres - 0.5) @ (matrix := shift.matrix)[:, :2].T + matrix[:, 2] + 0.5
+    return np.asarray(((moved >= EDGE_PX) & (moved + EDGE_PX <= size)).all(axis=1))
 
 
 def _unexamined(pair: Frame, boxes: Array) -> Iterator[Gap]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
 from prismd.errors import InputError
 from prismd.messages import Frame, Message, Optics, PlannedSensor, Range, Sensor
@@ -33,8 +32,6 @@ class DualBandStage:
         self._pairs, self._recogniser = Pairs(settings), Recogniser(settings)
         self._settings, self._built_from = settings, _besides_range(settings)
         self._latest: Range | None = None
-        self._doubt = ""
-        """Of any frame in the present cycle."""
 
     def expect(self, sensor: Sensor) -> Sensor:
         if sensor.layout not in ("image", "mosaic"):
@@ -50,13 +47,10 @@ class DualBandStage:
         if not isinstance(message, Frame):
             yield message
             return
-        self._doubt = message.optics.doubt or self._doubt * bool(message.optics.step)
         for made in self._pairs.add(message):
+            yield made
             if isinstance(made, Frame):
-                yield (pair := replace(made, optics=replace(made.optics, doubt=self._doubt)))
-                yield from self._examine(pair)
-            else:
-                yield made
+                yield from self._examine(made)
 
     def finish(self) -> Iterator[Message]:
         return self._pairs.close()
@@ -72,9 +66,7 @@ class DualBandStage:
         range_m, doubt = self._settings.range_of(pair, self._latest)
         if not (shift := self._pairs.shift):
             doubt = doubt or "the bands could not be registered; set shift_px"
-        (dx, dy), (rows, columns) = (shift.dx, shift.dy) if shift else (0, 0), pair.data.shape[1:]
-        view = 2 - dx, 2 - dy, columns - 2 - dx, rows - 2 - dy
-        return self._recogniser.examine(pair, range_m, doubt, view, self._pairs.setup)
+        return self._recogniser.examine(pair, range_m, doubt, shift, self._pairs.setup)
 
 
 def _besides_range(settings: DualBand) -> object:

@@ -11,7 +11,6 @@ from pydantic import Field
 from prismd.formats.cube import Cube
 from prismd.messages import Frame, Idle, Message, Sensor, State
 from prismd.pipeline.full_scale import stream_scale
-from prismd.pipeline.onnx_model import fallback_problem
 from prismd.pipeline.stage import Results, StageSettings
 from prismd.pipeline.tracking import Tracker
 from prismd.pipeline.yolo.detector import YoloDetector, YoloOptions
@@ -100,6 +99,5 @@ class YoloStage:
         values |= {"tiles": len(windows) - 1} if len(windows) > 1 else {}
         values |= {"shrunk": f"{shrunk:.1f} times"} if shrunk > 1 else {}
         values |= {"trained_on": model.card.trained_on} if model.card.trained_on else {}
-        if problem := fallback_problem(self._detector.options.provider, model.onnx.provider):
-            values["problem"] = problem
+        values |= {"problem": model.onnx.problem} if model.onnx.problem else {}
         return frame.state("yolo", **values)

@@ -10,8 +10,8 @@ from prismd.pipeline.dual_band.features import FEATURES, measure
 BOX = [[4, 4, 17, 17]]
 
 
-def features(planes, preset=0, **options):
-    return dict(zip(FEATURES, measure(planes, BOX, **options)[0, preset].tolist(), strict=True))
+def features(planes, preset=0):
+    return dict(zip(FEATURES, measure(planes, BOX)[0, preset].tolist(), strict=True))
 
 
 def plus_and_square():
@@ -62,8 +62,9 @@ def test_a_bar_has_the_eccentricity_of_its_sides():
 @pytest.mark.parametrize("bits", [10, 12, 16])
 def test_any_bit_depth_gives_the_same_features(bits):
     full = 2**bits - 1
-    deep = np.rint(plus_and_square() * (full / 255)).astype(np.uint16)
-    assert features(deep, full_scale=full) == pytest.approx(features(plus_and_square()), rel=5e-3)
+    counts = np.rint(plus_and_square() * (full / 255))
+    deep = np.rint(counts * (65_535 / full)).astype(np.uint16)  # as a pair holds them
+    assert features(deep) == pytest.approx(features(plus_and_square()), rel=5e-3)
 
 
 def test_a_neighbour_on_the_border_is_neither_spot_nor_background():

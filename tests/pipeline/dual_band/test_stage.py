@@ -159,6 +159,17 @@ def test_a_camera_that_is_turned_by_a_degree_changes_no_optic():
         assert on.details["cat_eye"] == (label in OPTICS)
 
 
+def test_a_spot_in_a_corner_that_a_turned_camera_misses_is_not_classified():
+    frames, turn = AcquisitionBlock(1, 300).frames(0), cv2.getRotationMatrix2D((416, 416), 3, 1)
+    for frame in frames[1::2]:
+        frame.data[:] = cv2.warpAffine(frame.data, turn, (832, 832), borderMode=cv2.BORDER_REFLECT)
+    (lit,) = (frame for frame in frames if frame.optics.illuminator_nm == 808)
+    lit.data[11:15, 788:792] = 230
+    found = detections(DualBandStage(settings()), frames)
+    (corner,) = (each for each in found if abs(each.x - 790) < 3 and abs(each.y - 13) < 3)
+    assert "905 nm camera's view" in corner.details["reason"]
+
+
 def test_a_spot_that_only_one_camera_sees_is_not_classified(block):
     found = detections(DualBandStage(settings(shift_px=(224, 0))), block.frames(0))
     beyond = [each for each in found if each.x > 224]
