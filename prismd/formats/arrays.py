@@ -48,12 +48,7 @@ def read_arrays(path: Path, form: str) -> tuple[Array | Stretches, dict[str, str
         }
         order = _order(cube, len(lists.get("wavelength", ())), path)
         fields = {key: envi.listed(values) for key, values in lists.items()} | scaling_of(cube)
-        wkt = [
-            each.attributes["crs_wkt"]
-            for each in variables.values()
-            if "crs_wkt" in each.attributes
-        ]
-        grid = grid_of(named, [cube.axes[axis].lower() for axis in order if cube.axes], wkt, path)
+        grid = grid_of(variables, named, [cube.axes[axis] for axis in order if cube.axes], path)
     except InputError:
         raise
     except Exception as error:  # the readers share no narrower base
@@ -64,9 +59,8 @@ def read_arrays(path: Path, form: str) -> tuple[Array | Stretches, dict[str, str
     def read(top: int, rows: int) -> Array:
         return np.transpose(data[(slice(None),) * order[0] + (slice(top, top + rows),)], order)
 
-    shape, block = (
-        tuple(each[axis] for axis in order) for each in (data.shape, data.chunks or (1, 1, 1))
-    )
+    shape = tuple(data.shape[axis] for axis in order)
+    block = tuple(data.chunks[axis] if data.chunks else 1 for axis in order)
     return Stretches(path, shape, data.dtype, block, read), fields, grid
 
 
@@ -144,7 +138,9 @@ def scaling_of(cube: Variable) -> dict[str, str]:
     return {keys[key]: envi.listed(cube.attributes[key]) for key in keys if key in cube.attributes}
 
 
-def grid_of(named: dict[str, Any], axes: list[str], wkt: list[Any], path: Path) -> Grid | None:
+def grid_of(
+    variables: dict[str, Variable], named: dict[str, Any], axes: list[str], path: Path
+) -> Grid | None:
     """From NEON's `Map_Info`, or from CF's evenly spaced coordinates."""
 
     def text(value: Any) -> str:
@@ -152,6 +148,8 @@ def grid_of(named: dict[str, Any], axes: list[str], wkt: list[Any], path: Path) 
 
     if "map_info" in named:
         return envi_grid({"map info": text(named["map_info"])}, path.name)
+    axes = [axis.lower() for axis in axes]
+    wkt = [v.attributes["crs_wkt"] for v in variables.values() if "crs_wkt" in v.attributes]
     if not axes or not (axes[0].startswith(("y", "lat")) and {*axes[:2]} <= named.keys()):
         return None
     crs = WGS84 if axes[0].startswith("lat") else len(wkt) == 1 and text(np.array(wkt))

@@ -78,8 +78,7 @@ def _of_xarray(given: Any, count: int) -> Described:
     fields = {k: v for k, v in _fields(lists).items() if v.count(",") + 1 == own.size}
     fields |= _fields({FACTOR: named.get("reflectance_scale_factor", named.get(FACTOR))})
     fields |= scaling_of(Variable(given, given.attrs))
-    wkt = [each.attributes["crs_wkt"] for each in whole.values() if "crs_wkt" in each.attributes]
-    grid = grid_of(named, [dim.lower() for dim in order], wkt, Path()) if len(order) == 2 else None
+    grid = grid_of(whole, named, order, Path()) if len(order) == 2 else None
     return given.transpose(*order, *bands).to_numpy(), fields, grid
 
 
@@ -94,8 +93,9 @@ def _of_spectral_python(given: Any) -> Described:
 
 
 def listed(stated: Any) -> str:
-    """As a header would hold it, be it numbers or text."""
-    return ", ".join(map(str, np.ravel(stated).tolist())).strip("{}")
+    """As a header would hold it, be it numbers, flags or text."""
+    values = np.ravel(stated).tolist()
+    return ", ".join(str(int(v) if isinstance(v, bool) else v) for v in values).strip("{}")
 
 
 def _fields(stated: dict[str, Any]) -> dict[str, str]:

@@ -110,6 +110,12 @@ def test_wavelengths_find_the_bands_of_an_array():
     same(scores(first, wavelengths=NM), scores(CUBE[:30, :30]))
 
 
+def test_an_xarray_may_flag_its_good_bands_as_booleans():
+    flagged = xarray.DataArray(CUBE, {"wavelength": NM}, ("y", "x", "wavelength"))
+    flagged["good_wavelengths"] = "wavelength", np.arange(len(NM)) != 2
+    assert prismd.open_cube(flagged).sensor.bad_bands == (2,)
+
+
 def test_band_numbers_are_no_wavelengths():
     numbered = xarray.DataArray(CUBE, {"band": np.arange(5, 45)}, ("y", "x", "band"))
     numbered.attrs["wavelength"] = 417.4  # as rioxarray leaves the first band's
