@@ -22,7 +22,8 @@ def read_area(path: Path) -> Any:
     form = format_of(path)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: an outline may have at most {MAX_BYTES >> 20} MB")
-    form = "KML" if path.suffix.lower() == ".kmz" and form.startswith("ZIP") else form
+    if path.suffix.lower() == ".kmz" and form.startswith("ZIP"):
+        form = "KML"
     if form not in ("text", "KML", "shapefile", "GeoPackage"):
         raise wrong_format(path, "an outline is GeoJSON, KML, KMZ, a .shp file or a GeoPackage")
     polygons: list[Any] = []
@@ -32,9 +33,8 @@ def read_area(path: Path) -> Any:
             if len(parts := parts[shapely.area(parts) > 0]):
                 if not crs:
                     raise InputError("it names no coordinate system; is its .prj file missing?")
-                polygons += [
-                    *shapely.transform(parts, reprojection(crs).transform, interleaved=False)
-                ]
+                to_wgs84 = reprojection(crs).transform
+                polygons.extend(shapely.transform(parts, to_wgs84, interleaved=False))
         if not polygons or not (np.abs(shapely.bounds(polygons)) <= [180, 90, 180, 90]).all():
             raise InputError("it needs polygons, in longitude and latitude or in a `crs` it names")
         return shapely.union_all(shapely.make_valid(polygons))

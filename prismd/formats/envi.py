@@ -21,6 +21,7 @@ DATA_SUFFIXES = ("", ".raw", ".dat", ".img", ".bil", ".bip", ".bsq", ".bin", ".h
 SPECTRUM_SUFFIXES = (".sli", ".spec", ".lib", ".slb")
 TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 FIELD = re.compile(r"^([^=;\n]+)=(?:\s*\{([^{}]*)\}|(.*))", re.MULTILINE)
+NAMED_WAVELENGTH = re.compile(r"(?i)(?<!\d)(\d+(?:\.\d+)?) *(?:nm|nanomet|micromet)")
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,11 @@ class EnviHeader:
     offset: int
     sensor: Sensor
     rate_hz: float | None
+    is_library: bool
+    """It has one spectrum a line, so its samples are the channels."""
     fields: dict[str, str]
     """Every key in lower case, with its text. A key in a comment, where Headwall puts the
     lens, starts with `;`."""
-
-    @property
-    def is_library(self) -> bool:
-        return _is_library(self.fields)
 
     @property
     def line_bytes(self) -> int:
@@ -85,10 +84,8 @@ def companions(path: Path) -> list[Path]:
     with suppress(InputError):
         if suffix in (".hdr", *DATA_SUFFIXES, *SPECTRUM_SUFFIXES):
             return [each for each in find_files(path) if each != path]
-        headers = filter(
-            Path.is_file, [path.with_name(f"{path.name}.hdr"), path.with_suffix(".hdr")]
-        )
-        return [header for header in headers if find_files(header)[1] == path][:1]
+        headers = path.with_name(f"{path.name}.hdr"), path.with_suffix(".hdr")
+        return [each for each in headers if each.is_file() and find_files(each)[1] == path][:1]
     return []
 
 
@@ -160,13 +157,11 @@ def _header(fields: dict[str, str]) -> EnviHeader:
     offset = _count(fields, "header offset", 0)
     rate = _number(fields, "fps") or _number(fields, "framerate")
     rate = rate if rate and 0 < rate < np.inf else None
-    sensor = sensor_of(fields, samples if _is_library(fields) and bands == 1 else bands, dtype)
-    return EnviHeader(lines, samples, bands, dtype, interleave, offset, sensor, rate, fields)
-
-
-def _is_library(fields: dict[str, str]) -> bool:
-    """A library has one spectrum a line, so its samples are the channels."""
-    return "spectral library" in fields.get("file type", "").lower()
+    library = "spectral library" in fields.get("file type", "").lower()
+    sensor = sensor_of(fields, samples if library and bands == 1 else bands, dtype)
+    return EnviHeader(
+        lines, samples, bands, dtype, interleave, offset, sensor, rate, library, fields
+    )
 
 
 def sensor_of(fields: dict[str, str], bands: int, dtype: np.dtype[Any]) -> Sensor:
@@ -181,9 +176,7 @@ def sensor_of(fields: dict[str, str], bands: int, dtype: np.dtype[Any]) -> Senso
         return values
 
     wavelength, fwhm = per_band("wavelength"), per_band("fwhm")
-    named = re.findall(
-        r"(?<!\d)(\d+(?:\.\d+)?) *(?:nm|nanomet|micromet)", fields.get("band names", ""), re.I
-    )
+    named = NAMED_WAVELENGTH.findall(fields.get("band names", ""))
     if not len(wavelength) and len(named) == bands:  # as GDAL writes them
         wavelength = np.array(named, float)
     if fields.get("wavelength units", "").lower() in ("index", "wavenumber", "ghz", "mhz"):
@@ -238,11 +231,10 @@ def _number(fields: dict[str, str], key: str) -> float | None:
 
 
 def _count(fields: dict[str, str], key: str, default: int | None = None) -> int:
-    value = _number(fields, key)
-    if value is None and default is not None:
+    if (value := _number(fields, key)) is None:
+        if default is None:
+            raise InputError(f"the key {key!r} is missing")
         return default
-    if value is None:
-        raise InputError(f"the key {key!r} is missing")
     if value < 0 or not value.is_integer():
         raise InputError(f"{key} must be a whole number, not {fields[key]!r}")
     return int(value)

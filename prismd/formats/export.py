@@ -56,10 +56,8 @@ def export(recording: Recording, folder: Path, form: str | None) -> Counter[str]
             bar.update()
             if message.sensor.layout != "line" or message.data.ndim != 2:
                 (folder / source).mkdir(exist_ok=True)
-                held, optics = cycles.setdefault(source, []), message.optics
-                if held and (
-                    held[-1].optics.cycle != optics.cycle or held[-1].optics.step >= optics.step
-                ):
+                last, now = cycles[source][-1].optics if source in cycles else None, message.optics
+                if last and (last.cycle != now.cycle or last.step >= now.step):
                     _write_cycle(folder / source, cycles.pop(source), form)
                 cycles.setdefault(source, []).append(message)
                 continue
@@ -102,10 +100,8 @@ class _Cube:
             cube = np.memmap(raw, self._type, "r", shape=(lines, bands, samples)).transpose(0, 2, 1)
             write_tiff(raw.with_suffix(".tif"), cube, wavelength_nm=sensor.wavelength_nm)
             raw.unlink()
-        more = _keys(sensor, self._form)
-        write_header(
-            raw.with_suffix(".hdr"), (lines, samples, bands), self._type, "bil", sensor, more
-        )
+        shape, more = (lines, samples, bands), _keys(sensor, self._form)
+        write_header(raw.with_suffix(".hdr"), shape, self._type, "bil", sensor, more)
 
 
 def _write_cycle(folder: Path, frames: list[Frame], form: str | None) -> None:
@@ -142,9 +138,8 @@ def _write_image(stem: Path, frames: list[Frame], form: str) -> None:
         more |= {"shutter": optics.exposure_us / 1000, "gain": optics.gain_db}
     if frames[1:]:
         sensor = replace(sensor, wavelength_nm=tuple(f.optics.wavelength_nm or 0 for f in frames))
-        levels = [
-            (f.optics.exposure_us or 1) * 10 ** ((f.optics.gain_db or 0) / 20) for f in frames
-        ]
+        taken = (each.optics for each in frames)
+        levels = [(each.exposure_us or 1) * 10 ** ((each.gain_db or 0) / 20) for each in taken]
         if sensor.units in ("counts", "unknown") and np.ptp(gains := levels[0] / np.array(levels)):
             more["data gain values"] = f"{{{listed(gains)}}}"
             more["data offset values"] = f"{{{listed((1 - gains) * sensor.black_level)}}}"

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
-from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.enums import MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.shutil import copy
 from rasterio.windows import Window
@@ -57,10 +57,8 @@ def read_raster(path: Path, driver: str) -> tuple[Stretches, dict[str, str], Gri
     shape = file.height, file.width, len(pages) or file.count
     if pages:  # each stretch opens every page, so they are long
         rows = MAX_STRETCH_BYTES // 2 // (file.width * len(pages) * dtype.itemsize)
-        block, read = (
-            (max(block[0], min(rows, file.height)), *block[1:]),
-            partial(_stack, path, pages),
-        )
+        block = max(block[0], min(rows, file.height)), *block[1:]
+        read = partial(_stack, path, pages)
     else:
         read = partial(_read, file, None)
     data, bands = Stretches(path, shape, dtype, block, read), shape[2]
@@ -99,10 +97,8 @@ def _is_by_pixel(file: Any) -> bool:
 
 def _ends_in_alpha(file: Any, data: Stretches) -> bool:
     """GDAL calls any fourth band of bytes alpha, infrared too; a true one is mostly 0 or full."""
-    named = (
-        file.colorinterp[-1] == ColorInterp.alpha or str(file.descriptions[-1]).lower() == "alpha"
-    )
-    if not named or file.count == 1:
+    names = file.colorinterp[-1].name, str(file.descriptions[-1]).lower()
+    if "alpha" not in names or file.count == 1:
         return False
     band = data[file.height // 2 : file.height // 2 + 1][..., -1]
     return bool(np.isin(band, (0, 1, 255, 65_535)).mean() > 0.5)

@@ -101,6 +101,12 @@ def utm_around(lon: float, lat: float) -> str:
     return f"EPSG:{(32601 if lat >= 0 else 32701) + int((lon + 180) % 360 // 6)}"
 
 
+def projected(rows: Iterable[dict[str, Any]], crs: str) -> Array:
+    """(rows, 2): each one's `lon` and `lat` as easting and northing."""
+    lon, lat = np.array([(row["lon"], row["lat"]) for row in rows], float).reshape(-1, 2).T
+    return reproject(WGS84, crs, lon, lat).T
+
+
 def reproject(source: str, to: str, x: Array, y: Array) -> Array:
     """(2, ...) with easting or longitude first."""
     given = (x.item(), y.item()) if x.size == 1 else (x, y)  # pyproj warns of an array of one

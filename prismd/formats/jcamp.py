@@ -24,9 +24,8 @@ def read_jcamp(path: Path, text: str) -> dict[str, tuple[Array, Array]]:
                 raise InputError(f"{path}: JCAMP-DX: {why}; export reflectance as CSV") from None
     if not blocks:
         raise InputError(f"{path}: this JCAMP-DX file has no XYPOINTS or XYDATA")
-    return {
-        t: each for t, each in blocks.items() if not re.search(r"(?i)^(dark|reference)\b", t)
-    } or blocks
+    samples = {t: each for t, each in blocks.items() if not re.match(r"(?i)(dark|reference)\b", t)}
+    return samples or blocks
 
 
 def _spectrum(labels: dict[str, str]) -> tuple[Array, Array]:

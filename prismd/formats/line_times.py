@@ -40,9 +40,8 @@ def read_stamps(path: Path, lines: int = 0) -> Array:
             f"{path}: this newer Headwall index can't place lines; put each line's UTC seconds "
             "since 1970 in a .times file, or search the orthorectified cube"
         )
-    table = _table(
-        path, "\t;| ," if indexed else "\t; ", (path.stat().st_size, path.stat().st_mtime_ns)
-    )
+    version = path.stat().st_size, path.stat().st_mtime_ns
+    table = _table(path, "\t;| ," if indexed else "\t; ", version)
     rows = table.rows
     if not indexed and table.names and len(rows) < lines:  # is that text a title, or a lost stamp?
         raise InputError(
@@ -118,10 +117,8 @@ def line_times(cube: Cube, log: NavLog) -> tuple[Array, float]:
         own = start and abs(synced[0] + log.to_utc_s(start[0]) - start[0]) < SAME_RECORDING_S
         if (own or cube.name == log.name) and np.isfinite(error_s):
             return synced, error_s
-    stamps = (
-        read_stamps(path, lines)[:lines] if path else np.arange(lines) / (cube.rate_hz or np.nan)
-    )
-    error_s = 0.0
+    stamps = read_stamps(path, lines) if path else np.arange(lines) / (cube.rate_hz or np.nan)
+    stamps, error_s = stamps[:lines], 0.0
     if len(stamps) < 2 or np.isnan(stamps[0]):
         raise InputError(f"{cube.name}: found no frameIndex or .times file with its lines' times")
     if path and path.suffix != ".times":

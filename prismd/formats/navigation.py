@@ -106,9 +106,8 @@ class NavLog:
         assert self.ticks is not None
         ticks, seconds = self.ticks - self.ticks[0], self.time_s - self.time_s[0]
         half = len(ticks) // 2  # a first slope from medians, so that no bad row can tilt the line
-        slope = np.median(
-            (seconds[-half:] - seconds[:half]) / (ticks[-half:] - ticks[:half]).clip(1)
-        )
+        steps = (ticks[-half:] - ticks[:half]).clip(1)
+        slope = np.median((seconds[-half:] - seconds[:half]) / steps)
         miss = abs((rest := seconds - slope * ticks) - np.median(rest))
         kept = miss <= 10 * np.median(miss) + 1
         return np.polyfit(ticks[kept], seconds[kept], 1)
@@ -129,13 +128,9 @@ def log_format(path: Path) -> str | None:
     lines = start.replace(b"\r", b"\n")
     if marked := next((name for name, mark in MARKS.items() if re.search(mark, lines)), None):
         return marked
-    return (
-        "SBET"
-        if trajectories.is_sbet(start)
-        else "HySpex"
-        if trajectories.is_hyspex(start)
-        else None
-    )
+    if trajectories.is_sbet(start):
+        return "SBET"
+    return "HySpex" if trajectories.is_hyspex(start) else None
 
 
 def read_log(path: Path, angles: Angles | None = None) -> NavLog:
@@ -194,10 +189,8 @@ def headwall_rows(lines: Iterable[str]) -> Array:
             cells = line.replace(",", ".").split(maxsplit=9)
             try:
                 hours, minutes, seconds = map(float, cells[8].split(":"))
-                yield (
-                    *map(float, cells[:7]),
-                    _midnight(cells[7]) + 3600 * hours + 60 * minutes + seconds,
-                )
+                utc_s = _midnight(cells[7]) + 3600 * hours + 60 * minutes + seconds
+                yield *map(float, cells[:7]), utc_s
             except (ValueError, IndexError):
                 continue  # the heading, or a row that a power cut broke off; gaps give no position
 
@@ -207,9 +200,8 @@ def headwall_rows(lines: Iterable[str]) -> Array:
 
 def headwall_log(table: Array, path: Path, angles: Angles | None) -> NavLog:
     if len(table):  # before its first fix, a receiver's date is years out
-        table = table[
-            np.abs(table[:, 7] - np.quantile(table[-3:, 7], 0.5, method="higher")) < 86_400
-        ]
+        last_s = np.quantile(table[-3:, 7], 0.5, method="higher")
+        table = table[np.abs(table[:, 7] - last_s) < DAY_S]
     if len(table) > 2:
         before, ticks, after = table[:-2, 6], table[1:-1, 6], table[2:, 6]
         stray = (before <= after) & ((ticks < before) | (ticks > after))
@@ -237,10 +229,8 @@ def angle_unit(readings: Array, path: Path) -> Angles:
     lon, lat, yaw = fixed[:: max(1, len(fixed) // 50), [0, 1, 5]].T
     east, north = np.diff([lon, lat]) * np.array(metres_per_degree(lat[0]))[:, None]
     course, metres = np.arctan2(east, north), np.hypot(east, north)
-    misses = (
-        np.abs(np.exp(1j * course) - np.exp(1j * each[1:])) for each in (yaw, np.radians(yaw))
-    )
-    radians, degrees = (metres @ miss for miss in misses)
+    headings = np.exp(1j * np.array([yaw[1:], np.radians(yaw[1:])]))
+    radians, degrees = np.abs(np.exp(1j * course) - headings) @ metres
     if metres.sum() > 0.5 and max(radians, degrees) > 2 * min(radians, degrees) + metres.sum() / 10:
         return "radians" if radians < degrees else "degrees"
     raise InputError(
@@ -282,9 +272,8 @@ def _nmea(path: Path) -> NavLog:
     scout, reader = NmeaReader(""), NmeaReader("")  # the date may come after the first positions
     dated = any(scout.dated for _ in poses(scout, 0, "RMC|ZDA"))
     found = poses(reader, (scout.latest_ns or 0) * dated)
-    log = NavLog.of(
-        (pose for pose in found if pose and reader.latest_ns is not None), "NMEA", dated
-    )
+    timed = (pose for pose in found if pose and reader.latest_ns is not None)
+    log = NavLog.of(timed, "NMEA", dated)
     return replace(log, sync=np.array(sync) if sync else None)
 
 

@@ -95,10 +95,8 @@ def sentences(pose: Pose) -> bytes:
         place = f"{_minutes(pose.lat, 2, 'NS')},{_minutes(pose.lon, 3, 'EW')}"
         bodies = [f"GPGGA,{clock},{place},4,12,1.0,{pose.altitude_m or 0:.3f},M,0.0,M,,"]
     if pose.heading_deg is not None:
-        angles = (
-            f"{pose.heading_deg % 360:.3f},T,{pose.roll_deg or 0:.3f},{pose.pitch_deg or 0:.3f}"
-        )
-        bodies.append(f"PASHR,{clock},{angles},,0.05,0.05,0.2,2,1")
+        tilt = f"{pose.roll_deg or 0:.3f},{pose.pitch_deg or 0:.3f}"
+        bodies.append(f"PASHR,{clock},{pose.heading_deg % 360:.3f},T,{tilt},,0.05,0.05,0.2,2,1")
     return "".join(f"${body}*{calc_checksum(body)}\r\n" for body in bodies).encode()
 
 

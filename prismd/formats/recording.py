@@ -127,9 +127,8 @@ class Recording:
 
         def lost(source: str, count: int, time_ns: int) -> Recorded:
             detail = causes.get(source, "not in the recording")
-            return Recorded(
-                Role.INPUT, now, Gap.of(source, time_ns, expected[source], count, detail)
-            )
+            gap = Gap.of(source, time_ns, expected[source], count, detail)
+            return Recorded(Role.INPUT, now, gap)
 
         for file in self.files:
             for item in contents_of(file):

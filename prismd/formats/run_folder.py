@@ -111,13 +111,10 @@ def _manifest(out: Path) -> dict[str, int | None]:
         listed = json.loads((out / MANIFEST).read_bytes()).items()
         return {name: crc for name, crc in listed if not {"/", ".."} & {*Path(name).parts}}
     marked = (each.parent for each in (*out.glob("gaps.jsonl"), *out.glob("*/gaps.jsonl")))
-    folders = [f for f in marked if f == out or not {MANIFEST, "report.html"} & {*_within(f)}]
+    of_another_run = MANIFEST, "report.html"
+    folders = [f for f in marked if f == out or not any((f / n).exists() for n in of_another_run)]
     folders += [out] * bool(folders and (out / "candidates.csv").exists())
     return dict.fromkeys(str((f / name).relative_to(out)) for f in folders for name in UNLISTED)
-
-
-def _within(folder: Path) -> Iterable[str]:
-    return (each.name for each in folder.iterdir())
 
 
 def written_by_prismd(folder: Path) -> set[Path]:

@@ -10,6 +10,7 @@ import numpy as np
 from prismd.errors import InputError
 from prismd.formats import envi
 from prismd.formats.jcamp import read_jcamp
+from prismd.formats.signatures import start_of_file
 from prismd.formats.table import MAX_BYTES, NUMBER, Table, read_table, read_text
 from prismd.messages import Array
 
@@ -36,12 +37,9 @@ class Measured(NamedTuple):
 
 def read_measured(path: Path) -> Measured:
     """The format is told by the content, since people rename files."""
-    if not path.is_file():
-        raise InputError(f"there is no file {path}")
-    with path.open("rb") as file:
-        start = file.read(ASD_HEADER_BYTES)
-        if re.match(rb"ASD|as\d", start) and b"\0" in start:
-            return _asd(path, start + file.read(MAX_BYTES))
+    start = start_of_file(path, ASD_HEADER_BYTES)
+    if re.match(rb"ASD|as\d", start) and b"\0" in start:
+        return _asd(path, start_of_file(path, ASD_HEADER_BYTES + MAX_BYTES))
     if path.suffix.lower() in (".hdr", *envi.SPECTRUM_SUFFIXES):
         return _envi(path)
     if re.match(rb"\W{0,9}##TITLE", start):
@@ -146,10 +144,8 @@ def _text(path: Path, table: Table) -> Measured:
     if "Wvl" in names and len(names) == len(columns):
         return _spectral_evolution(path, dict(zip(names, columns, strict=True)))
     if stated := re.search(r"(?im)^\W*Y Units:(.*)", table.title):
-        percent = "percent" in stated[1].lower()
-        return Measured(
-            "ECOSTRESS", columns[0], columns[1:], None, "percent" if percent else "unknown"
-        )
+        unit: Units = "percent" if "percent" in stated[1].lower() else "unknown"
+        return Measured("ECOSTRESS", columns[0], columns[1:], units=unit)
     names = re.findall(r"(?m)^Column \d+: *(.*?)(?:~~.*)?$", table.title) or names
     if (turned := _in_rows(table)) is not None:
         columns, names = turned, []
@@ -158,15 +154,12 @@ def _text(path: Path, table: Table) -> Measured:
         if above and len(above[0]) == len(names):  # a row of units, under the row of names
             names = [f"{name.strip()} {unit}" for name, unit in zip(*above, names, strict=True)]
     if len(names) != len(columns):
-        return Measured(
-            "text table", columns[0], columns[1:], None, _units(names[1:], names, columns[1:])
-        )
+        unit = _units(names[1:], names, columns[1:])
+        return Measured("text table", columns[0], columns[1:], units=unit)
     order = _in_order(names)
     columns, names = columns[order], [names[index] for index in order]
     units = [_units([name], names, each) for name, each in zip(names[1:], columns[1:], strict=True)]
-    return Measured(
-        "text table", columns[0], columns[1:], names[1:] if len(units) > 1 else None, units
-    )
+    return Measured("text table", columns[0], columns[1:], names[1:] if units[1:] else None, units)
 
 
 def _units(own: list[str], names: list[str], values: Array) -> Units:

@@ -78,9 +78,8 @@ def choose(path: Path, measured: Measured, wanted: str) -> Spectrum:
 def split_choice(path: Path) -> tuple[Path, str]:
     """The file, and what follows its `#`."""
     file, mark, wanted = str(path).rpartition("#")
-    return (
-        (Path(file), wanted) if mark and not path.exists() and Path(file).is_file() else (path, "")
-    )
+    chosen = mark and not path.exists() and Path(file).is_file()
+    return (Path(file), wanted) if chosen else (path, "")
 
 
 def _tidied(path: Path, name: str, measured: Measured, index: int) -> Spectrum:

@@ -48,9 +48,7 @@ class _Layout(NamedTuple):
         cells = _cells(line, self.separator)
         if len(cells) <= self.columns[-1]:
             return None
-        found = {
-            index: match for index, cell in enumerate(cells) if (match := NUMBER.fullmatch(cell))
-        }
+        found = {n: match for n, cell in enumerate(cells) if (match := NUMBER.fullmatch(cell))}
         row = []
         for index in self.columns:
             if match := found.pop(index, None):
@@ -105,10 +103,8 @@ def parse_table(path: Path, text: str, separators: str = "\t;| ,") -> Table:
 
 
 def _table(lines: list[str], layout: _Layout) -> Table:
-    places = range(len(lines))
-    first, last = (
-        next(i for i in way if layout.is_row(lines[i])) for way in (places, places[::-1])
-    )
+    first = next(n for n in range(len(lines)) if layout.is_row(lines[n]))
+    last = next(n for n in reversed(range(len(lines))) if layout.is_row(lines[n]))
     usual = lines[first]
     for cell in filterfalse(NUMBER.fullmatch, _cells(usual, layout.separator)):
         if FORMATTED.fullmatch(cell):  # or its column would pass for notes
@@ -136,9 +132,7 @@ def _layout(lines: list[str], separators: str) -> _Layout:
         for line in filled[:: 1 + 2 * (len(filled) // SAMPLED_LINES)]:
             cells = _cells(line, separator)
             numbers = list(filter(NUMBER.fullmatch, cells))
-            columns = (
-                i for i, cell in enumerate(cells) if NUMBER.fullmatch(cell) or cell.lower() == "nan"
-            )
+            columns = (n for n, c in enumerate(cells) if NUMBER.fullmatch(c) or c.lower() == "nan")
             weight = 3 if len(numbers) > 1 else sum(map(bool, cells)) == 1
             weights[_Layout(separator, tuple(columns))] += weight * sum(map(len, numbers))
     if not weights.total():
@@ -193,14 +187,9 @@ def read_records(path: Path, needed: Sequence[str]) -> list[tuple[str, dict[str,
         with suppress(csv.Error):
             for row in rows:
                 if {*needed} <= {*(names := [cell.lower().replace(" ", "_") for cell in row])}:
-                    return [
-                        (
-                            f"{path}: line {reader.line_num}",
-                            dict(zip_longest(names, r, fillvalue="")),
-                        )
-                        for r in rows
-                        if any(r) and r != row and not r[0].startswith("#")
-                    ]
+                    body = (r for r in rows if any(r) and r != row and not r[0].startswith("#"))
+                    records = (dict(zip_longest(names, cells, fillvalue="")) for cells in body)
+                    return [(f"{path}: line {reader.line_num}", record) for record in records]
     raise InputError(f"{path}: the table must have the columns {', '.join(needed)}")
 
 

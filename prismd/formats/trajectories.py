@@ -19,15 +19,7 @@ from prismd.messages import Array
 
 SBET_FIELDS = 17
 ERROR_PER_RTKLIB_QUALITY_M = {1: 0.05, 2: 0.6, 3: 1.2, 4: 1.2, 5: 3.0, 6: 0.6}
-CSV_COLUMNS = (
-    "time",
-    "lon|longitude",
-    "lat|latitude",
-    "alt|altitude",
-    "roll",
-    "pitch",
-    "yaw|heading",
-)
+CSV_COLUMNS = "time", "lon(gitude)?", "lat(itude)?", "alt(itude)?", "roll", "pitch", "yaw|heading"
 
 
 def _rows(time_s: Array, place: Any = np.nan, angles: Any = np.nan, error_m: Any = np.nan) -> Array:

@@ -36,25 +36,20 @@ def read_verdicts(path: Path) -> dict[str, Row]:
         records = read_records(path, ("id", "verdict"))
     found: dict[str, Row] = {}
     for place, row in records:
-        row = dict.fromkeys(SAID, "") | {
-            k: re.sub(r"^'(?=\s*[-+=@])", "", v) for k, v in row.items() if k
-        }
-        if row.get("version", "") not in ("", VERSION, f"{VERSION}.0"):
-            raise InputError(
-                f"{place}: it has version {row['version']}; this prismd reads {VERSION}"
-            )
-        row["verdict"] = meaning(row["verdict"], place)
+        cells = {key: re.sub(r"^'(?=\s*[-+=@])", "", cell) for key, cell in row.items() if key}
+        row = dict.fromkeys(SAID, "") | cells
+        if (version := row.get("version", "")) not in ("", VERSION, f"{VERSION}.0"):
+            raise InputError(f"{place}: it has version {version}; this prismd reads {VERSION}")
+        row["verdict"] = _meaning(row["verdict"], f"{place}: ")
         said = row["verdict"] or row["note"]
         if said and found.setdefault(row["id"].lower(), row)["verdict"] != row["verdict"]:
             raise InputError(f"{place}: {row['id']!r} has another verdict above")
     return found
 
 
-def meaning(word: str, place: str = "") -> str:
+def _meaning(word: str, place: str = "") -> str:
     if word and word.lower() not in _MEANINGS:
-        raise InputError(
-            f"{place}{': ' * bool(place)}a verdict is true, false or unsure, not {word[:40]!r}"
-        )
+        raise InputError(f"{place}a verdict is true, false or unsure, not {word[:40]!r}")
     return _MEANINGS.get(word.lower(), "")
 
 
@@ -63,8 +58,15 @@ def verdict_on(candidate: Row, verdict: str, note: str, who: str) -> Row:
         raise InputError(f"a note or a name may have at most {MAX_NOTE:,} characters")
     when = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     texts = (re.sub(r"[\x00-\x1f\x7f]", " ", text).strip() for text in (note, who))
-    said = dict(zip(SAID, (meaning(verdict), *texts, when), strict=True))
+    said = dict(zip(SAID, (_meaning(verdict), *texts, when), strict=True))
     return {key: candidate.get(key) for key in ("id", "name", "lon", "lat")} | said
+
+
+def copy_verdicts(given: dict[str, Row], path: Path) -> None:
+    """Without the other columns of the table that they came in."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    own = {key: {c: row[c] for c in COLUMNS if c in row} for key, row in given.items()}
+    save_verdicts(path, own)
 
 
 def save_verdicts(path: Path, changes: dict[str, Row]) -> dict[str, Row]:

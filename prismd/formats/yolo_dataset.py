@@ -17,9 +17,11 @@ from prismd.errors import InputError
 from prismd.formats.images import SUFFIXES, is_grey, read_image
 from prismd.formats.writing import write_atomically
 from prismd.messages import Array, Sensor
+from prismd.text import read_text
 
 log = logging.getLogger(__name__)
 
+MAX_LIST_MB = 256
 Places = str | list[str] | None
 
 
@@ -63,11 +65,8 @@ class Dataset:
         if len(missing) == len(images):
             raise InputError(f"{self.file}: {split!r} has no labels, such as {missing[0]}")
         if missing:
-            log.info(
-                "%d images count as background, for want of labels such as %s",
-                len(missing),
-                missing[0],
-            )
+            text = "%d images count as background, for want of labels such as %s"
+            log.info(text, len(missing), missing[0])
         return images
 
     @property
@@ -100,7 +99,7 @@ class Dataset:
         An image without a label file is background.
         """
         path = label_file(image)
-        lines = _text(path).splitlines() if path.is_file() else []
+        lines = read_text(path, MAX_LIST_MB).splitlines() if path.is_file() else []
         rows = set()
         for number, line in enumerate(lines, 1):
             fields = line.partition("#")[0].split()[: 5 if self.about.kpt_shape else None]
@@ -128,7 +127,7 @@ class Dataset:
 def open_dataset(path: Path) -> Dataset:
     """From its `data.yaml`, or the folder that holds that."""
     file = path / "data.yaml" if path.is_dir() else path
-    text = _text(file, 2**20)
+    text = read_text(file, 1)
     try:
         given = yaml.safe_load(text) or {}
         about = msgspec.convert(given, Description, strict=False)
@@ -174,17 +173,8 @@ def _listed(place: Path) -> list[Path]:
     if place.is_dir():
         files = (each for each in place.rglob("*") if not each.name.startswith("."))
         return sorted(each for each in files if each.suffix.lower() in SUFFIXES)
-    lines = (line.strip().replace("\\", "/") for line in _text(place).splitlines())
+    lines = (line.strip().replace("\\", "/") for line in read_text(place, MAX_LIST_MB).splitlines())
     return [place.parent / line for line in lines if line]
-
-
-def _text(path: Path, most_bytes: int = 2**28) -> str:
-    if path.stat().st_size > most_bytes:
-        raise InputError(f"{path}: this is larger than the limit of {most_bytes >> 20} MiB")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: this must be saved as UTF-8 text") from None
 
 
 def _parse_label(fields: list[str], classes: int) -> tuple[float, ...]:

@@ -46,9 +46,8 @@ def with_legend(panel: ImagePanel) -> Array:
 
     write(panel.title + (f"; {legend.invalid}: no value" if legend else ""), width / 2, 15)
     if legend:
-        left, right, top, bottom = (
-            round(each * scale) for each in (30, width / scale - 30, 21, 36)
-        )
+        left, top, bottom = round(30 * scale), round(21 * scale), round(36 * scale)
+        right = round(width - 30 * scale)
         stops = np.array([legend.stops], np.uint8)
         strip[top:bottom, left:right] = cv2.resize(stops, (right - left, bottom - top))
         for share in np.linspace(0, 1, 5):

@@ -60,9 +60,8 @@ def percentiles(values: Array, lower: float, upper: float) -> tuple[float, float
 
 def data_url(picture: Array) -> str:
     kind = "png" if picture.size < 30_000 else "jpeg"
-    return (
-        f"data:image/{kind};base64,{b64encode(cv2.imencode('.' + kind, picture)[1].data).decode()}"
-    )
+    encoded = b64encode(cv2.imencode(f".{kind}", picture)[1].data).decode()
+    return f"data:image/{kind};base64,{encoded}"
 
 
 def save(path: Path, picture: Array) -> None:

@@ -47,18 +47,9 @@ def export_foxglove(recording: Recording, folder: Path) -> Counter[str]:
                     _place("position", pose, altitude=pose.altitude_m or 0)
                 case Recorded(Role.OUTPUT, _, Detection() as found):
                     sources[found.source].detections.append(found)
-                    _place(
-                        "detections",
-                        found,
-                        metadata=[fox.KeyValuePair(key="label", value=found.label)],
-                    )
-                    _log(
-                        "log",
-                        found,
-                        fox.Log,
-                        level=fox.LogLevel.Info,
-                        message=to_json(found).decode(),
-                    )
+                    label, text = fox.KeyValuePair(key="label", value=found.label), to_json(found)
+                    _place("detections", found, metadata=[label])
+                    _log("log", found, fox.Log, level=fox.LogLevel.Info, message=text.decode())
                 case Recorded(_, _, Gap() as gap) if gap not in gaps:
                     gaps.add(gap)
                     _log("log", gap, fox.Log, level=fox.LogLevel.Warning, message=str(gap))
@@ -107,9 +98,8 @@ class _Source:
             for found in boxes[first]:
                 zoom = 2 if halved and layout == "mosaic" and not found.frame_px else 1
                 x0, y0, x1, y1 = np.multiply(found.box, zoom) - [0, first * (layout == "line")] * 2
-                corners = [
-                    fox.Point2(x=x, y=y) for x, y in ((x0, y0), (x1, y0), (x1, y1), (x0, y1))
-                ]
+                around = (x0, y0), (x1, y0), (x1, y1), (x0, y1)
+                corners = [fox.Point2(x=x, y=y) for x, y in around]
                 outlines.append(_outline(points=corners))
                 texts.append(_caption(position=corners[0], text=f"{found.label} {found.score:.3g}"))
             _log("boxes", frame, fox.ImageAnnotations, points=outlines, texts=texts)
