@@ -60,7 +60,8 @@ def align(strips: Sequence[Strip], control: Sequence[ControlPoint] = ()) -> Alig
         return Alignment(strips)
     fit = _Adjustment(flown, control)
     samples = int(np.median([strip.found.samples for strip in flown]))
-    ties, cell_m, best_m, matched = np.zeros((0, 8)), fit.pixel_m, np.inf, False
+    ties, cell_m, best_m = np.zeros((0, 8)), fit.pixel_m, np.inf
+    why = "no two share ground that has texture"
     for cells, reach in ROUNDS:
         step = max(round(samples / cells), 1)
         size_m, swath_m = step * fit.pixel_m, samples * fit.pixel_m
@@ -68,27 +69,20 @@ def align(strips: Sequence[Strip], control: Sequence[ControlPoint] = ()) -> Alig
         found = find_ties(fit.strips, fit.project, step, reach_m, not reach)
         if len(found) >= (max(LEAST_TIES, len(ties) / 2) if reach else 1):
             fit.solve(found := fit.separations(found), size_m, timed=bool(reach))
-            misses, matched = fit.misses[: len(found)], True
+            misses, why = fit.misses[: len(found)], "too little of their ground matches"
             if reach and (miss_m := float(np.median(misses))) < min(size_m, 1.2 * best_m):
                 ties, cell_m, best_m = found[misses < 3 * size_m], size_m, miss_m
-    aligned = len(ties) >= LEAST_TIES
-    why = (
-        "too little of their ground matches" if matched else "no two share ground that has texture"
-    )
-    summary = (
-        f"Aligned the strips on {len(ties):,} ties"
-        if aligned
-        else f"Could not align the strips: {why}"
-    )
-    if not aligned:
+    summary = f"Could not align the strips: {why}"
+    if not (aligned := len(ties) >= LEAST_TIES):
         if not control:
-            return Alignment(strips, summary, True)
+            return Alignment(strips, summary, failed=True)
         fit, ties = _Adjustment(flown, control), ties[:0]
     for _ in range(2):
         fit.solve(ties, cell_m, timed=True)
     miss_m, worst = float(np.median(fit.misses[: len(ties) or None])), fit.misses[len(ties) :]
     if aligned:
-        summary += f", to {100 * miss_m:.1f} cm, with up to {100 * fit.drift_m:.1f} cm of drift"
+        summary = f"Aligned the strips on {len(ties):,} ties, to {100 * miss_m:.1f} cm"
+        summary += f", with up to {100 * fit.drift_m:.1f} cm of drift"
     if control:
         name = control[int(worst.argmax())].name
         summary += f". The control points fit to {100 * worst.max():.1f} cm, worst at {name}"
@@ -109,26 +103,25 @@ class _Adjustment:
         lon, lat = np.nanmedian(places, 1)
         self.project = partial(in_metres, origin_lon=lon, origin_lat=lat)
         self._scale = np.array(metres_per_degree(lat))
-        names = [strip.file.name for strip in strips]
-        self._control = np.reshape([p.observed(names, self.project) for p in control], (-1, 8))
-        for point, miss_m in zip(
-            control,
-            np.hypot(*(self._apart(self._control, np.zeros(5), Drift()) - self._control[:, 6:].T)),
-            strict=True,
-        ):
-            if not miss_m < FARTHEST_CONTROL_M:
-                raise InputError(
-                    f"{point.name}: that pixel is not within {FARTHEST_CONTROL_M} m of that place"
-                )
-        ends = [
-            s.moment_s(np.array([0, each.lines]))
-            for s, each in zip(self._swaths, strips, strict=True)
-        ]
-        spans = (np.arange(first // KNOT_S, last // KNOT_S + 2) for first, last in ends)
-        self._knots_s = np.unique(np.concatenate([*spans])) * KNOT_S
-        self._change, self._errors = np.zeros(5), PRIORS
+        self._change, self._errors, self._drift = np.zeros(5), PRIORS, Drift()
         self.misses, self.drift_m = np.zeros(0), 0.0
-        self._drift = Drift()
+        self._control = np.reshape([self._as_tie(point) for point in control], (-1, 8))
+        pairs = zip(self._swaths, strips, strict=True)
+        ends = (swath.moment_s(np.array([0, strip.lines])) for swath, strip in pairs)
+        spans = [np.arange(first // KNOT_S, last // KNOT_S + 2) for first, last in ends]
+        self._knots_s = np.unique(np.concatenate(spans)) * KNOT_S
+
+    def _as_tie(self, point: ControlPoint) -> Array:
+        """A control point is a tie to no other strip."""
+        strip = [each.file.name for each in self._given].index(point.file)
+        place = self.project(np.array(point.lon), np.array(point.lat))
+        tie = np.array([strip, point.x, point.y, -1, 0, 0, *place])
+        seen = self._apart(tie[None], self._change, self._drift)[:, 0]
+        if not np.hypot(*(seen - place)) < FARTHEST_CONTROL_M:
+            raise InputError(
+                f"{point.name}: that pixel is not within {FARTHEST_CONTROL_M} m of that place"
+            )
+        return tie
 
     def moments(self, ties: Array) -> Array:
         """(2, ties), at their two ends."""
@@ -153,15 +146,12 @@ class _Adjustment:
         wanted = rows[:, 6:].T - now + np.tensordot(self._change / PRIORS, slopes, 1)
         usable = np.isfinite(wanted).all(0)
         slopes, wanted = np.nan_to_num(slopes).reshape(5, -1).T, np.nan_to_num(wanted).ravel()
-        knot, share = np.divmod(
-            np.interp(np.nan_to_num(moments), self._knots_s, np.arange(count)), 1
-        )
+        along = np.interp(np.nan_to_num(moments), self._knots_s, np.arange(count))
+        knot, share = np.divmod(along, 1)
         sign = np.array([usable, usable * -1.0 * (rows[:, 3] >= 0)])
         entries = np.array([sign * (1 - share), sign * share]).ravel()
-        at = (
-            np.tile(np.arange(len(rows)), 4),
-            np.array([knot, knot + 1], int).ravel().clip(0, count - 1),
-        )
+        columns = np.array([knot, knot + 1], int).ravel().clip(0, count - 1)
+        at = np.tile(np.arange(len(rows)), 4), columns
         hats = sparse.block_diag([sparse.csr_array((entries, at), (len(rows), count))] * 2)
         bias = np.kron(np.eye(2), (usable & (rows[:, 3] < 0))[:, None])
         steps = sparse.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(count - 1, count))
@@ -200,9 +190,8 @@ class _Adjustment:
 
     def settings(self) -> list[str]:
         options, errors = self._swaths[0].camera.adjusted(self._change).options, 2 * self._errors
-        angles, spread = (
-            ", ".join(f"{a:.2f}" for a in v) for v in (options.boresight_deg, errors[:3])
-        )
+        angles = ", ".join(f"{each:.2f}" for each in options.boresight_deg)
+        spread = ", ".join(f"{each:.2f}" for each in errors[:3])
         return [
             f"boresight_deg = [{angles}]  # ± {spread}",
             f"time_offset_s = {options.time_offset_s:.4f}  # ± {errors[3]:.4f}",

@@ -3,14 +3,16 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from prismd.formats.grid import in_metres, near_pairs
 from prismd.formats.places import Row
 from prismd.formats.verdicts import SAID
-from prismd.messages import Detection
+from prismd.messages import Array, Detection
 from prismd.pipeline.spectral.objects import is_doubted, is_review, sigmas_of
 
 SAME_PASS_S, SLOWEST_M_S = 1.0, 1.0
@@ -47,16 +49,12 @@ class Sighting(NamedTuple):
         return float(self.pixel_m * area**0.5)
 
     def row(self) -> Row:
-        seen = self.detection
-        return {
-            "tier": "review" if is_review(seen) else "detection",
-            "sigmas": sigmas_of(seen),
-            "score": float(f"{seen.score:.6g}"),
+        return structs.asdict(self.detection) | {
+            "tier": "review" if is_review(self.detection) else "detection",
+            "sigmas": sigmas_of(self.detection),
+            "score": float(f"{self.detection.score:.6g}"),
             "size_cm": round(100 * self.size_m, 1) or None,
             "file": self.file,
-        } | {
-            key: getattr(seen, key)
-            for key in ("label", "lon", "lat", "error_m", "pixels", "x", "y", "time_ns")
         }
 
 
@@ -111,11 +109,8 @@ def rank(sightings: Sequence[Sighting], review: int) -> tuple[list[Candidate], l
         return is_review(each.detection), -sigmas_of(each.detection), -each.detection.score
 
     found = _objects(sorted(sightings, key=strength))
-    weak = [
-        c
-        for c in found
-        if is_review(c.best) and not any(is_doubted(s.detection) for s in c.sightings)
-    ]
+    undoubted = (c for c in found if not any(is_doubted(s.detection) for s in c.sightings))
+    weak = [each for each in undoubted if is_review(each.best)]
     left_out = {*weak[review:]}
     return [each for each in found if each not in left_out], weak[review:]
 
@@ -129,9 +124,8 @@ def name(candidates: Sequence[Candidate], earlier: Sequence[Naming]) -> None:
     places = np.reshape([key[2:] for key in keys], (-1, 2)) + kinds[:, None] * [1e6, 0]
     reach = np.array([2 + (seen.detection.pixels or 1) ** 0.5 / 2 for _, seen in owners])
     taken = set()
-    for mine, theirs in zip(
-        *near_pairs(places[: len(owners)], places[len(owners) :], reach)[:2], strict=True
-    ):
+    now, then = np.split(places, [len(owners)])
+    for mine, theirs in zip(*near_pairs(now, then, reach)[:2], strict=True):
         candidate, before = owners[mine][0], earlier[theirs]
         if not candidate.id and before.id not in taken:
             candidate.id, candidate.name = before.id, before.name
@@ -144,9 +138,8 @@ def name(candidates: Sequence[Candidate], earlier: Sequence[Naming]) -> None:
         if not each.name.startswith(letter := "R" if is_review(each.best) else "D"):
             numbers[letter] += 1
             each.name = f"{letter}{numbers[letter]:03}"
-        salt = 0
-        while not each.id:
-            each.id, salt = "" if (new := id_of(each.sightings, salt)) in taken else new, salt + 1
+        fresh = (id_of(each.sightings, salt) for salt in count())
+        each.id = each.id or next(new for new in fresh if new not in taken)
         taken.add(each.id)
 
 
@@ -154,6 +147,12 @@ def id_of(sightings: Sequence[Sighting], salt: int = 0) -> str:
     first = min(sightings, key=lambda seen: (is_review(seen.detection), seen.cube))
     key = first.cube, first.detection.label, int(first.detection.x), int(first.detection.y), salt
     return "c" + hashlib.sha256(repr(key).encode()).hexdigest()[:9]
+
+
+def places_m(sightings: Sequence[Sighting]) -> Array:
+    """(sightings, 2): east and north of the first."""
+    lon, lat = np.array([(each.detection.lon, each.detection.lat) for each in sightings]).T
+    return in_metres(lon, lat, lon[0], lat[0]).T
 
 
 def _objects(sightings: Sequence[Sighting]) -> list[Candidate]:
@@ -180,11 +179,8 @@ def _objects(sightings: Sequence[Sighting]) -> list[Candidate]:
     }
     for a, b in links:
         one, other = found[min(groups[a])], found[min(groups[b])]
-        if (
-            one is not other
-            and other not in one.linked
-            and min(len(one.linked), len(other.linked)) < MOST_LINKS
-        ):
+        has_room = min(len(one.linked), len(other.linked)) < MOST_LINKS
+        if has_room and one is not other and other not in one.linked:
             one.linked.append(other)
             other.linked.append(one)
     return [*found.values()]
@@ -199,22 +195,10 @@ def _pairs(
     if len({*(time_s := np.array(moments)[index])}) < 2:
         return iter(())
     seen = [sightings[n] for n in index.tolist()]
-    lon, lat, pixel_m, error_m, size, cut, weak = np.array(
-        [
-            (
-                s.detection.lon,
-                s.detection.lat,
-                s.pixel_m,
-                s.relative_m,
-                s.size_m,
-                s.cut,
-                is_review(s.detection),
-            )
-            for s in seen
-        ]
-    ).T
+    pixel_m, error_m, size = np.array([(s.pixel_m, s.relative_m, s.size_m) for s in seen]).T
+    cut, weak = np.array([(s.cut, is_review(s.detection)) for s in seen], int).T
     _, label = np.unique([each.detection.label for each in seen], return_inverse=True)
-    places = in_metres(lon, lat, lon[0], lat[0]).T
+    places = places_m(seen)
     a, b, apart = near_pairs(places, places, 3 * (error_m + 2 * pixel_m) + size, 12)
     small, large = np.minimum(size[a], size[b]), np.maximum(size[a], size[b])
     same = abs(time_s[a] - time_s[b]) < SAME_PASS_S + apart / SLOWEST_M_S

@@ -37,9 +37,7 @@ class Cards:
     def of(self, seen: Detection) -> Card:
         found, x, y = self._found, int(seen.x), int(seen.y)
         plane = found.labels.index(seen.label) if seen.label in found.labels else 0
-        colours, scores = (
-            _around(each, x, y) for each in (self._colours, self._scores[..., plane])
-        )
+        colours, scores = _around(self._colours, x, y), _around(self._scores[..., plane], x, y)
         colour = data_url(false_colour(colours, percentiles(colours, 0, 100)))
         score = data_url(colour_mapped(scores, *percentiles(scores, 50, 100), INFERNO))
         if not self._cube:
@@ -51,9 +49,8 @@ class Cards:
         if plane < len(found.targets) and (seen.label != "anomaly" or len(found.targets) == 1):
             darkest = percentiles(colours.mean(2), 50, 100)[0] / max(self._sunlit, 1e-20) / 2
             blue = 550 / axis if nm else np.ones(len(axis))
-            spectra["target"], light = _lit(
-                np.array(found.targets[plane]), pixel, ground, blue, darkest
-            )
+            target = np.array(found.targets[plane])
+            spectra["target"], light = _lit(target, pixel, ground, blue, darkest)
         return Card(colour, score, axis, "nm" if nm else "(band)", spectra, light)
 
     def _spectra(self, cube: Cube, x: int, y: int) -> Array:
@@ -63,21 +60,18 @@ class Cards:
         lines = [data[row : row + 1][0] for row in rows]
         near = np.vstack([line[columns] for line in lines])
         near = near[np.isfinite(self._scores[[*rows], columns, 0]).ravel()]
-        spectra = np.full((2, data.shape[2]), np.nan)
-        spectra[:, self._used] = np.array(
-            [lines[0][x], np.median(near, 0) if len(near) else lines[0][x]]
-        )[:, self._used]
+        pixel, spectra = lines[0][x], np.full((2, data.shape[2]), np.nan)
+        ground = np.median(near, 0) if len(near) else pixel
+        spectra[:, self._used] = pixel[self._used], ground[self._used]
         return np.asarray(spectra / cube.sensor.scale)
 
 
 def _around(values: Array, x: int, y: int) -> Array:
     """`SIDE` rows and columns with this pixel in the middle, and NaN beyond the edges."""
     rows, columns = np.arange(SIDE) - SIDE // 2 + np.c_[[y, x]]
-    inside = np.outer(
-        (rows >= 0) & (rows < len(values)), (columns >= 0) & (columns < values.shape[1])
-    )
-    near = values[rows.clip(0, len(values) - 1)[:, None], columns.clip(0, values.shape[1] - 1)]
-    near[~inside] = np.nan
+    own_rows, own_columns = rows.clip(0, len(values) - 1), columns.clip(0, values.shape[1] - 1)
+    near = values[own_rows[:, None], own_columns]
+    near[rows != own_rows] = near[:, columns != own_columns] = np.nan
     return np.asarray(near)
 
 

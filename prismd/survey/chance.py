@@ -58,11 +58,7 @@ class ChanceCurve:
 
 
 def plant(
-    cube: Cube,
-    fitted: CubeDetector,
-    score: Array,
-    detections: Sequence[Detection],
-    colours: Array,
+    cube: Cube, fitted: CubeDetector, score: Array, detections: Sequence[Detection], colours: Array
 ) -> Trials | None:
     """Score copies of strips from all over the cube, with targets planted along their middles."""
     (lines, samples, _), bands = cube.data.shape, fitted.scene.basis.bands
@@ -91,9 +87,8 @@ def plant(
     needed = np.full(len(sigmas), fitted.options.sigmas)
     for each in detections:  # the threshold fell to the weakest one nearby
         if each.label in classes and each.details and each.details["sigmas"] < needed.max():
-            near = (abs(middles - each.y) < WINDOW_LINES / 2) & (
-                target == classes.index(each.label)
-            )
+            near = abs(middles - each.y) < WINDOW_LINES / 2
+            near &= target == classes.index(each.label)
             needed[near] = needed[near].clip(max=each.details["sigmas"])
     return Trials(
         target=target.tolist(),
@@ -109,9 +104,8 @@ def _looks(fitted: CubeDetector, which: Array, wrong: Array, rng: np.random.Gene
     """These targets in the scene's light, with draws of that estimate's error and their own."""
     light = fitted.scene.light
     lit, changed = fitted.scene.spectra.under(light)
-    modes = np.vstack(
-        [WRONG_SHAPE * smooth_modes(lit.shape[1]), np.full(lit.shape[1], WRONG_LEVEL)]
-    )
+    bands = lit.shape[1]
+    modes = np.vstack([WRONG_SHAPE * smooth_modes(bands), np.full(bands, WRONG_LEVEL)])
     errors = wrong[:, None] * rng.normal(size=(len(which), len(modes))) @ modes
     if light:
         draws = rng.normal(size=(len(which), len(light.errors)))
@@ -156,10 +150,8 @@ def _reached(
 def _ground(cube: Cube, score: Array, y: int, x: Array) -> Array:
     """The mean of the examined pixels around each."""
     lines, samples, _ = cube.data.shape
-    near, beside = (
-        slice(max(y - 1, 0), min(y + 2, lines)),
-        (x[:, None] + [-1, 0, 1]).clip(0, samples - 1),
-    )
+    near = slice(max(y - 1, 0), min(y + 2, lines))
+    beside = (x[:, None] + [-1, 0, 1]).clip(0, samples - 1)
     examined = np.isfinite(score[near][:, beside])[..., None]
     with np.errstate(all="ignore"):  # bands that are not in use may hold anything
         total = np.where(examined, cube.data[near][:, beside], 0).sum((0, 2), np.float32)

@@ -1,14 +1,10 @@
 """Ground control points: pixels whose positions were measured on the ground."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from prismd.errors import InputError
 from prismd.formats.table import number_in, read_records
-from prismd.messages import Array
 
 
 class ControlPoint(NamedTuple):
@@ -19,11 +15,6 @@ class ControlPoint(NamedTuple):
     y: float
     lon: float
     lat: float
-
-    def observed(self, files: list[str], project: Callable[[Array, Array], Array]) -> list[float]:
-        """As a tie to no other strip."""
-        place = project(np.array(self.lon), np.array(self.lat))
-        return [files.index(self.file), self.x, self.y, -1, 0, 0, *place]
 
 
 def read_control(path: Path, files: list[str]) -> list[ControlPoint]:

@@ -142,7 +142,5 @@ def _is_orphan(path: Path) -> bool:
 def fail(problems: dict[File, str]) -> None:
     """Raise one error that names each bad file, if there is any."""
     if problems:
-        named = (
-            text if f.path.stem in text else f"{f.path}: {text}" for f, text in problems.items()
-        )
+        named = (why if f.path.stem in why else f"{f.path}: {why}" for f, why in problems.items())
         raise InputError(without_password("\n".join(named)))

@@ -54,9 +54,7 @@ class Job:
 
     @cached_property
     def places(self) -> GeoreferenceStage | None:
-        return next(
-            (each for each in self.chain.stages if isinstance(each, GeoreferenceStage)), None
-        )
+        return next((s for s in self.chain.stages if isinstance(s, GeoreferenceStage)), None)
 
     def geometry(self, cube: Cube) -> Geometry | None:
         return cube.grid or (self.places.swath(cube) if self.places else None)

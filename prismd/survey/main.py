@@ -9,22 +9,14 @@ from pathlib import Path
 from prismd.formats import envi
 from prismd.formats.area import read_area
 from prismd.formats.run_folder import EARLIER, RunFolder
-from prismd.formats.verdicts import COLUMNS as VERDICT_COLUMNS
 from prismd.formats.verdicts import NAME as VERDICTS
-from prismd.formats.verdicts import read_verdicts, save_verdicts
-from prismd.pipeline.spectral.objects import is_review
+from prismd.formats.verdicts import copy_verdicts, read_verdicts
 from prismd.survey.changes import CHANGES, read_earlier
 from prismd.survey.control import read_control
 from prismd.survey.files import File, fail, list_files
 from prismd.survey.findings import CHECKED, POOL, STATE, Findings, earlier_findings
 from prismd.survey.job import Job
-from prismd.survey.products import (
-    OF_A_FILE,
-    OF_A_STRIP,
-    PRODUCTS,
-    Written,
-    write_products,
-)
+from prismd.survey.products import OF_A_FILE, OF_A_STRIP, PRODUCTS, write_products
 from prismd.survey.report import write_report
 from prismd.survey.run import examine_files
 from prismd.survey.saved import SAVED, read_saved
@@ -64,18 +56,9 @@ def run_survey(
     paths += [file.folder / name for file in files for name in OF_A_FILE + OF_A_STRIP * strips]
     given = [*job.named_files(), *filter(None, [area, control]), *(file.path for file in files)]
     run = RunFolder(out, paths, [*given, *(each for p in given for each in envi.companions(p))])
-    kept = {
-        file: found for file in files if len(files) > 1 and (found := earlier_findings(job, file))
-    }
+    kept = {f: found for f in files if len(files) > 1 and (found := earlier_findings(job, f))}
     if given_verdicts:  # so that they outlast the table that they came in
-        out.mkdir(parents=True, exist_ok=True)
-        save_verdicts(
-            own,
-            {
-                k: {c: v for c, v in row.items() if c in VERDICT_COLUMNS}
-                for k, row in given_verdicts.items()
-            },
-        )
+        copy_verdicts(given_verdicts, own)
     run.begin({file.folder / name for file in kept for name in (*CHECKED, STATE, POOL)})
     done, failed = _examine(job, files, kept, scheduler)
     if not done:
@@ -83,10 +66,10 @@ def run_survey(
             log.warning("this run has no results; those of the one before are in %s", out / EARLIER)
         fail(failed)
     survey = Survey(job, done, failed, known, out)
-    written = write_products(survey, out, strips)
-    write_report(survey, written, out)
+    plan = write_products(survey, out, strips)
+    write_report(survey, plan, out)
     run.complete()
-    _conclude(survey, written, out)
+    _conclude(survey, out)
     fail(failed)
     return survey
 
@@ -114,12 +97,12 @@ def _examine(
     return {f: done[f] for f in files if f in done}, {f: failed[f] for f in files if f in failed}
 
 
-def _conclude(survey: Survey, written: Written, out: Path) -> None:
+def _conclude(survey: Survey, out: Path) -> None:
     if survey.alignment and survey.alignment.settings:
         print(f"{survey.alignment.summary}. For the georeference stage:")
         print(*(f"  {line}" for line in survey.alignment.settings), sep="\n")
-    if written.changes is not None:
-        counts = Counter(row["change"] for row in written.changes)
+    if survey.changes is not None:
+        counts = Counter(row["change"] for row in survey.changes)
         print("Since the earlier survey:", ", ".join(f"{counts[k]:,} {k}" for k in CHANGES))
     sure, doubtful = map(len, survey.tiers)
     found = f"{sure:,} candidate{'s' * (sure != 1)} and {doubtful:,} to review"
@@ -129,7 +112,7 @@ def _conclude(survey: Survey, written: Written, out: Path) -> None:
 
 
 def _tally(found: Findings) -> str:
-    tally = Tally(detections=sum(not is_review(each) for each in found.sightings))
+    tally = Tally(detections=len(found.detections))
     drops = sum(gap.reason == "dropped" for gap in found.gaps)
     for gap in found.gaps:
         if gap.reason != "dropped":

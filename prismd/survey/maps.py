@@ -1,6 +1,6 @@
 """The ground under those of a survey's files that have positions: its coverage and its outlines."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ ASKEW_DEG, WIDER = 15, 1.25
 
 class SurveyMap:
     def __init__(
-        self, job: Job, strips: Sequence[Strip], failed: Iterable[Path], area: Shape | None
+        self, job: Job, strips: Sequence[Strip], failed: list[Path], area: Shape | None
     ) -> None:
         self.strips, self.has_area = strips, area is not None
         self.pixel_m = min(strip.found.pixel_m or 0 for strip in strips)
@@ -36,9 +36,8 @@ class SurveyMap:
         outlines = {}
         for strip in strips:
             score, name = read_scores(strip.file.folder)[..., 0], strip.file.name
-            outlines[name], self.unplaced[name] = outline(
-                strip.geometry, score, strip.lines, self.pixel_m
-            )
+            found = outline(strip.geometry, score, strip.lines, self.pixel_m)
+            outlines[name], self.unplaced[name] = found
         shapes = [shape for each in outlines.values() for shape in each.values()]
         self.flown = shapely.convex_hull(shapely.geometrycollections(shapes))
         self.crs = utm_around(*self.flown.centroid.coords[0])
@@ -46,7 +45,6 @@ class SurveyMap:
         self.swaths = {s: s.geometry for s in strips if isinstance(s.geometry, Swath)}
         self.across = self._usual_line() if self.swaths else 0j
         """From a line's first sample to its last, as metres east + j north; or the reverse."""
-        failed = [*failed]
         lost = [*self._unrecorded(job, failed), *filter(None, map(_footprint, failed))]
         self.patches = combine(outlines, self.pixel_m, area, lost)
         self.examined = shapely.union_all([each.get(EXAMINED) for each in outlines.values()])
@@ -76,13 +74,9 @@ class SurveyMap:
         if not len(lines):
             return 0j
         doubled = (lines / abs(lines)) ** 2
-        usual = max(
-            doubled[:: 1 + len(lines) // 200], key=lambda one: np.sum(abs(doubled - one) < 0.5)
-        )
-        return complex(
-            np.median(abs(lines))
-            * np.exp(0.5j * np.angle(doubled[abs(doubled - usual) < 0.5].mean()))
-        )
+        some = doubled[:: 1 + len(lines) // 200]
+        usual = max((abs(doubled - one) < 0.5 for one in some), key=np.count_nonzero)
+        return complex(np.median(abs(lines)) * np.exp(0.5j * np.angle(doubled[usual].mean())))
 
     def _unrecorded(self, job: Job, failed: list[Path]) -> Iterator[Shape]:
         """Flight lines that the logs show and no cube does. Where no file has failed, what joins

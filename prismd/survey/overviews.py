@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from prismd.formats.grid import projected
+from prismd.formats.places import Row
 from prismd.messages import Array
 from prismd.render.colours import data_url, false_colour
-from prismd.survey.candidates import Candidate
 from prismd.survey.files import File
 from prismd.survey.findings import read_colours
 
@@ -25,7 +26,7 @@ MOST_MARKS, MOST_OUTLINES = 60, 5_000
 
 
 class Mark(NamedTuple):
-    candidate: Candidate
+    row: Row
     at: Array
     label_at: Array
     alone: bool
@@ -59,18 +60,15 @@ def svg_path(points: Array) -> str:
     return form % tuple(points[known].ravel().tolist())
 
 
-def of_map(ground: "SurveyMap", orthomosaic: Path, candidates: Sequence[Candidate]) -> list[View]:
+def of_map(ground: "SurveyMap", orthomosaic: Path, rows: Sequence[Row]) -> list[View]:
     import shapely
 
     def downwards(shapes: Any) -> Any:
         return shapely.transform(ground.in_metres(shapes), lambda xy: xy * [1, -1])
 
-    missed = np.array([each.shape for each in ground.patches if each.kind != "examined"])
-    placed = [each for each in candidates if each.best.lon is not None]
-    points = shapely.points(
-        np.reshape([(each.best.lon, each.best.lat) for each in placed], (-1, 2))
-    )
-    missed, points = downwards(missed), downwards(points)
+    missed = downwards(np.array([each.shape for each in ground.patches if each.kind != "examined"]))
+    placed = [row for row in rows if row["lon"] is not None]
+    points = projected(placed, ground.crs) * [1, -1]
     tree = shapely.STRtree(missed := missed[np.argsort(-shapely.area(missed))])
 
     def draw(title: str, box: Array, zoom: float) -> View:
@@ -85,18 +83,18 @@ def of_map(ground: "SurveyMap", orthomosaic: Path, candidates: Sequence[Candidat
         view.bar, view.outlines_left_out = (bar_m, bar_m * zoom), len(near[MOST_OUTLINES:])
         return view
 
-    box = shapely.total_bounds([downwards(ground.flown), *missed, *points]).reshape(2, 2)
-    return _views(draw, "Map", box, placed, shapely.get_coordinates(points))
+    box = shapely.total_bounds([downwards(ground.flown), *missed, shapely.MultiPoint(points)])
+    return _views(draw, "Map", box.reshape(2, 2), placed, points)
 
 
-def of_file(file: File, candidates: Sequence[Candidate]) -> list[View]:
+def of_file(file: File, rows: Sequence[Row]) -> list[View]:
     """One without positions, as it was recorded. A long one lies on its side."""
     colours = read_colours(file.folder)
-    points = np.reshape([(each.best.x, each.best.y) for each in candidates], (-1, 2))
+    points = np.reshape([(row["x"], row["y"]) for row in rows], (-1, 2))
     if len(colours) > 1.5 * colours.shape[1]:
         colours, points = np.rot90(colours), np.c_[points[:, 1], colours.shape[1] - points[:, 0]]
     box = np.array([(0, 0), colours.shape[1::-1]], float)
-    return _views(partial(draw_colours, colours), file.name, box, candidates, points)
+    return _views(partial(draw_colours, colours), file.name, box, rows, points)
 
 
 def draw_orthomosaic(path: Path, title: str, box: Array, zoom: float) -> View:
@@ -110,43 +108,36 @@ def draw_orthomosaic(path: Path, title: str, box: Array, zoom: float) -> View:
         rgba = np.zeros((4, 1, 1), np.uint8)
         if np.ptp(cells, axis=0).all():
             rgba = file.read(window=(*cells.T[::-1].tolist(),), out_shape=(4, *shape[::-1]))
-    picture = np.where(rgba[3] > 127, rgba[2::-1], np.uint8(230)).transpose(1, 2, 0)
+    picture = np.where(rgba[3] > 127, rgba[2::-1], np.uint8(230)).transpose(1, 2, 0).copy()
     shown = (corner + cells * cell_m - box[0]) * zoom
-    return View(
-        title, np.ptp(box, axis=0) * zoom, data_url(np.ascontiguousarray(picture)), shown, False
-    )
+    return View(title, np.ptp(box, axis=0) * zoom, data_url(picture), shown, has_blanks=False)
 
 
 def draw_colours(colours: Array, title: str, box: Array, zoom: float) -> View:
-    cells, thinning = (
-        (box + np.c_[[0, 1]]).astype(int).clip(0, colours.shape[1::-1]),
-        max(int(0.7 / zoom), 1),
-    )
+    cells = (box + np.c_[[0, 1]]).astype(int).clip(0, colours.shape[1::-1])
+    thinning = max(int(0.7 / zoom), 1)
     part = colours[cells[0, 1] : cells[1, 1] : thinning, cells[0, 0] : cells[1, 0] : thinning]
     part = part if part.size else np.full((1, 1, 3), np.nan)
     image, shown = data_url(false_colour(part)), (cells - box[0]) * zoom
     return View(title, np.ptp(box, axis=0) * zoom, image, shown, bool(np.isnan(part).any()))
 
 
-def _views(
-    draw: Draw, title: str, box: Array, candidates: Sequence[Candidate], points: Array
-) -> list[View]:
+def _views(draw: Draw, title: str, box: Array, rows: Sequence[Row], points: Array) -> list[View]:
     def view(name: str, box: Array, mine: Array) -> tuple[View, Array, float]:
         zoom = float(((SIZE - 4 * LABEL) / np.ptp(box, axis=0).clip(1e-3)).min())
         size = np.maximum(np.ptp(box, axis=0) * zoom + 2 * LABEL, (300, 60 + 3 * len(mine)))
         box = box.mean(0) + np.array([[-0.5], [0.5]]) * size / zoom
         drawn = draw(name, box, zoom)
-        drawn.marks = [*_marks([candidates[n] for n in mine], (points[mine] - box[0]) * zoom, size)]
+        drawn.marks = [*_marks([rows[n] for n in mine], (points[mine] - box[0]) * zoom, size)]
         return drawn, box[0], zoom
 
     everything = np.arange(len(points))
     if len(points) <= MOST_MARKS:
         return [view(title, box, everything)[0]]
     (whole, corner, zoom), sheets = view(title, box, everything[:0]), []
+    margin = 0.01 * np.ptp(box, axis=0).min()
     for number, mine in enumerate(_divided(points, everything), 1):
-        part = np.array([points[mine].min(0), points[mine].max(0)]) + np.ptp(
-            box, axis=0
-        ).min() * np.array([[-0.01], [0.01]])
+        part = np.array([points[mine].min(0) - margin, points[mine].max(0) + margin])
         sheets.append(view(f"{title}, sheet {number}", part, mine)[0])
         whole.sheets.append((sheets[-1].title, (part - corner) * zoom))
     return [whole, *sheets]
@@ -161,7 +152,7 @@ def _divided(points: Array, mine: Array) -> Iterator[Array]:
         yield from _divided(points, half)
 
 
-def _marks(candidates: Sequence[Candidate], points: Array, size: Array) -> Iterator[Mark]:
+def _marks(rows: Sequence[Row], points: Array, size: Array) -> Iterator[Mark]:
     """Each label takes the nearest place in a grid that has no other, and if it can no mark.
     The least crowded choose first."""
     places = (np.argwhere(np.ones((size // LABEL).astype(int))) + 0.5) * LABEL
@@ -169,4 +160,4 @@ def _marks(candidates: Sequence[Candidate], points: Array, size: Array) -> Itera
     crowding = (np.linalg.norm(points[:, None] - points, axis=2)[..., None] < [14, 80]).sum(1)
     for n in np.argsort(crowding[:, 1], kind="stable").tolist():
         costs[best := (costs + np.hypot(*(places - points[n]).T)).argmin()] = np.inf
-        yield Mark(candidates[n], points[n], places[best], crowding[n, 0] == 1)
+        yield Mark(rows[n], points[n], places[best], crowding[n, 0] == 1)

@@ -4,21 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 
 from prismd.formats import places
 from prismd.formats.cube import Cube
-from prismd.formats.grid import WGS84, located, reproject
+from prismd.formats.grid import located, projected
 from prismd.formats.results import write_detections
 from prismd.formats.run_folder import OF_A_SOURCE
 from prismd.formats.verdicts import SAID
 from prismd.formats.writing import write_atomically
 from prismd.messages import Array
 from prismd.pipeline.compute.workers import in_parallel
-from prismd.survey import chance
+from prismd.survey import chance, changes
 from prismd.survey.candidates import COLUMNS, SIGHTING_COLUMNS, Candidate
 from prismd.survey.files import File
 from prismd.survey.findings import COLOURS, POOL, STATE
@@ -50,16 +50,10 @@ OF_A_STRIP = "calibrated.hdr", "calibrated.raw", "positions.hdr", "positions.raw
 CLUSTER_M, LEAST_CLUSTER = 5.0, 3
 
 
-class Written(NamedTuple):
-    """What the report tells of the products."""
-
-    plan: str = ""
-    changes: list[places.Row] | None = None
-
-
-def write_products(survey: Survey, out: Path, strips: bool = False) -> Written:
+def write_products(survey: Survey, out: Path, strips: bool = False) -> str:
+    """Returns what the pilot must know of the plan, if there is one."""
     rows, ground = [*survey.rows.values()], survey.ground
-    written = _write_maps(survey, ground, out, strips) if ground else Written()
+    plan = _write_maps(survey, ground, out, strips) if ground else ""
     write_candidates(out, survey.saved, rows)
     seen = [(c, s) for c in (*survey.candidates, *survey.left_out) for s in c.sightings]
     sightings = (s.row() | {"candidate": c.name, "id": c.id} for c, s in seen)
@@ -70,7 +64,7 @@ def write_products(survey: Survey, out: Path, strips: bool = False) -> Written:
         write_detections(file.folder, located(found.detections, geometry), bool(geometry))
         _write_chance(file.folder, survey.own_curves[file], found.pixel_m)
     _write_chance(out, survey.curves, ground.pixel_m if ground else None)
-    return written
+    return plan
 
 
 def by_file(survey: Survey, candidates: list[Candidate]) -> Iterator[tuple[File, list[Candidate]]]:
@@ -81,25 +75,21 @@ def by_file(survey: Survey, candidates: list[Candidate]) -> Iterator[tuple[File,
     return ((file, found[file.name]) for file in survey.files if found[file.name])
 
 
-def _write_maps(survey: Survey, ground: "SurveyMap", out: Path, strips: bool) -> Written:
-    from prismd.survey import changes, rasters, refly
+def _write_maps(survey: Survey, ground: "SurveyMap", out: Path, strips: bool) -> str:
+    from prismd.survey import rasters, refly
 
-    rows, changed = [*survey.rows.values()], None
-    if placed := [row for row in rows if row["lon"] is not None]:
-        metres = ground.project(*np.array([(row["lon"], row["lat"]) for row in placed]).T).T
-        places.write_geojson(out / "clusters.geojson", _clusters(placed, metres, ground))
-    if survey.site.earlier is not None:
-        labels = ground.strips[0].found.labels
-        changed = changes.compare(rows, survey.site.earlier, ground, labels)
-        places.write_csv(out / "changes.csv", changes.COLUMNS, changed)
-        places.write_geojson(out / "changes.geojson", map(places.point, changed))
+    if placed := [row for row in survey.rows.values() if row["lon"] is not None]:
+        places.write_geojson(out / "clusters.geojson", _clusters(placed, ground))
+    if survey.changes is not None:
+        places.write_csv(out / "changes.csv", changes.COLUMNS, survey.changes)
+        places.write_geojson(out / "changes.geojson", map(places.point, survey.changes))
     ground.write(out / "coverage.geojson")
     maps = rasters.Rasters(ground)
     maps.write_orthomosaic(out / "orthomosaic.tif", out / "chance.tif")
     maps.write_scores(out / "map.tif")
     for strip in ground.strips if strips else ():
         rasters.write_strip(strip, survey.job.as_searched(strip.file.path))
-    return Written(refly.write_plan(ground, out / "refly.plan"), changed)
+    return refly.write_plan(ground, out / "refly.plan")
 
 
 def write_candidates(out: Path, saved: Saved, rows: list[places.Row]) -> None:
@@ -118,39 +108,32 @@ def _add_grids(rows: list[places.Row], crs: str) -> None:
     """UTM in the maps' zone, and MGRS."""
     from mgrs import MGRS
 
-    metres = reproject(
-        WGS84, crs, *np.reshape([(row["lon"], row["lat"]) for row in rows], (-1, 2)).T
-    ).T
     zone, grid = f"{crs[-2:]} {'north' if crs[-3] == '6' else 'south'}", MGRS()
-    for row, (easting, northing) in zip(rows, metres.round(2).tolist(), strict=True):
+    for row, (easting, northing) in zip(rows, projected(rows, crs).round(2).tolist(), strict=True):
         reference = grid.toMGRS(row["lat"], row["lon"])
         row |= {"utm_zone": zone, "easting": easting, "northing": northing, "mgrs": reference}
 
 
-def _clusters(rows: list[places.Row], metres: Array, ground: "SurveyMap") -> Iterator[places.Row]:
+def _clusters(rows: list[places.Row], ground: "SurveyMap") -> Iterator[places.Row]:
     """Detections that lie within about `CLUSTER_M` of the next, outlined at their error radius."""
     import shapely
 
-    sure = np.flatnonzero([row["tier"] == "detection" for row in rows])
-    cells, owners = np.unique(metres[sure].round(), axis=0, return_inverse=True)
-    groups = shapely.get_parts(
-        shapely.union_all(shapely.buffer(shapely.points(cells), CLUSTER_M / 2, quad_segs=2))
-    )
-    group = shapely.STRtree(groups).query(shapely.points(cells), "intersects")[1][owners.ravel()]
-    members = [
-        sure[order]
-        for order in np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum()[:-1])
-    ]
+    sure = [row for row in rows if row["tier"] == "detection"]
+    metres = projected(sure, ground.crs)
+    cells, owners = np.unique(metres.round(), axis=0, return_inverse=True)
+    discs = shapely.buffer(points := shapely.points(cells), CLUSTER_M / 2, quad_segs=2)
+    groups = shapely.STRtree(shapely.get_parts(shapely.union_all(discs)))
+    group = groups.query(points, "intersects")[1][owners.ravel()]
+    members = np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum()[:-1])
     large = sorted((each for each in members if len(each) >= LEAST_CLUSTER), key=len, reverse=True)
     for number, mine in enumerate(large, 1):
         for index in mine:
-            rows[index]["cluster"] = f"C{number}"
-        margin_m = max(1.0, *(rows[index]["error_m"] for index in mine))
+            sure[index]["cluster"] = f"C{number}"
+        margin_m = max(1.0, *(sure[index]["error_m"] for index in mine))
         shape = shapely.MultiPoint(metres[mine]).convex_hull.buffer(margin_m, quad_segs=4)
         facts = {"name": f"C{number}", "detections": len(mine), "area_m2": round(shape.area, 1)}
-        yield places.feature(
-            shapely.orient_polygons(ground.in_degrees(shape)).__geo_interface__, facts
-        )
+        outline = shapely.orient_polygons(ground.in_degrees(shape))
+        yield places.feature(outline.__geo_interface__, facts)
 
 
 def verdict_text(row: places.Row) -> str:
@@ -158,10 +141,8 @@ def verdict_text(row: places.Row) -> str:
 
 
 def _waypoint(row: places.Row) -> places.Row:
-    text = "{label}, {tier}, {sigmas:.1f} sigma, {size_cm:g} cm, within {error_m:.2f} m".format_map(
-        row
-    )
-    text += "; " + verdict_text(row) if row["verdict"] or row["note"] else ""
+    form = "{label}, {tier}, {sigmas:.1f} sigma, {size_cm:g} cm, within {error_m:.2f} m"
+    text = "; ".join(filter(None, [form.format_map(row), verdict_text(row)]))
     return row | {"desc": text, "colour": "Blue" if row["tier"] == "review" else "Red"}
 
 
@@ -193,20 +174,17 @@ def _write_spectra(survey: Survey, path: Path) -> None:
 
 
 def _write_chance(folder: Path, curves: list[chance.ChanceCurve], pixel_m: float | None) -> None:
-    columns = "target", "fill", "detected", "detected_or_in_review", "detected_if_wrong", "size_cm"
     rows = [
-        (
-            each.name,
-            fill,
-            *np.round(shares, 3).tolist(),
-            pixel_m and round(100 * pixel_m * fill**0.5, 1),
-        )
-        for each in curves
-        for fill, *shares in zip(
-            chance.FILLS, each.detected, each.reviewed, each.if_wrong, strict=True
-        )
+        {
+            "target": curve.name,
+            "fill": fill,
+            "detected": np.round(curve.detected[n], 3),
+            "detected_or_in_review": np.round(curve.reviewed[n], 3),
+            "detected_if_wrong": np.round(curve.if_wrong[n], 3),
+            "size_cm": pixel_m and round(100 * pixel_m * fill**0.5, 1),
+        }
+        for curve in curves
+        for n, fill in enumerate(chance.FILLS)
     ]
     if rows:
-        places.write_csv(
-            folder / "chance.csv", columns, (dict(zip(columns, row, strict=True)) for row in rows)
-        )
+        places.write_csv(folder / "chance.csv", [*rows[0]], rows)

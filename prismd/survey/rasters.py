@@ -2,9 +2,10 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -28,6 +29,10 @@ CELLS_PER_PIXEL, LEAST_CELLS = 30, 100_000_000
 """Strips that lie far apart get larger cells, or the empty ground would take most of the time."""
 TILED = {"tiled": True, "sparse_ok": True}
 PACKED = TILED | {"compress": "deflate", "zlevel": 1, "num_threads": "all_cpus"}
+RGBA = TILED | {"dtype": "uint8", "photometric": "rgb", "alpha": "yes"}
+PERCENT = PACKED | {"dtype": "uint8", "photometric": "minisblack"}
+SCORES = PACKED | {"dtype": "float32", "nodata": np.nan}
+Meshes = list[tuple[Array, Segment]]
 
 
 class Rasters:
@@ -42,62 +47,42 @@ class Rasters:
     def write_orthomosaic(self, path: Path, chance_path: Path) -> None:
         """And from the same pixels, where targets were planted, the chance of detection."""
         strips, window = self._ground.strips, self.window
-        some = [
-            (c := read_colours(s.file.folder))[:: 1 + len(c) // 64, ::7].ravel() for s in strips
-        ]
-        scale, numbers = (
-            percentiles(np.concatenate(some), 0.5, 99.5),
-            {s: n for n, s in enumerate(strips)},
-        )
+        numbers = {strip: number for number, strip in enumerate(strips)}
+        every = (read_colours(strip.file.folder) for strip in strips)
+        some = np.concatenate([each[:: 1 + len(each) // 64, ::7].ravel() for each in every])
+        scale = percentiles(some, 0.5, 99.5)
         none = np.zeros(2), np.zeros((3, len(MAPPED_FILLS)))
         tables = [by_brightness(s.found.trials) if s.found.trials else none for s in strips]
         bounds, chances = map(np.array, zip(*tables, strict=True))
 
         def planes(segment: Segment) -> Array:
             colours = segment.of(read_colours(segment.strip.file.folder))
-            return cv2.merge(
-                [colours, np.full(colours.shape[:2], numbers[segment.strip], np.float32)]
-            )
+            number = np.full(colours.shape[:2], numbers[segment.strip], np.float32)
+            return cv2.merge([colours, number])
 
-        def finish(block: Array) -> tuple[Array, Array]:
+        def paint(part: Window, near: Meshes) -> tuple[Array, Array]:
+            block = part.paint(((mesh, planes(each)) for mesh, each in near), 4, highest=False)
             seen = np.isfinite(block[..., 0]).view(np.uint8) * np.uint8(255)
-            picture = cv2.cvtColor(
-                false_colour(cv2.cvtColor(block, cv2.COLOR_BGRA2RGB), scale), cv2.COLOR_RGB2RGBA
-            )
+            picture = false_colour(cv2.cvtColor(block, cv2.COLOR_BGRA2RGB), scale)
+            picture = cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA)
             picture[..., 3] = seen
-            whole = cv2.erode(seen, np.ones((CHANCE_CELL,) * 2), anchor=(0, 0))[
-                ::CHANCE_CELL, ::CHANCE_CELL
-            ]
-            cells = np.nan_to_num(block[::CHANCE_CELL, ::CHANCE_CELL])
+            corners = np.s_[::CHANCE_CELL, ::CHANCE_CELL]
+            whole = cv2.erode(seen, np.ones((CHANCE_CELL,) * 2), anchor=(0, 0))[corners]
+            cells = np.nan_to_num(block[corners])
             strip = cells[..., 3].astype(int)
             third = (cells[..., :3].mean(2, keepdims=True) > bounds[strip]).sum(2)
             return picture, (100 * chances[strip, third] * (whole > 0)[..., None]).astype(np.uint8)
 
         coarse = Window.around(window.bounds, window.cell_m * CHANCE_CELL)
-        sizes = [
-            f"% of objects {100 * self._ground.pixel_m * f**0.5:.2g} cm across"
-            for f in MAPPED_FILLS
-        ]
-        rgba = {"dtype": "uint8", "photometric": "rgb", "alpha": "yes", **TILED}
+        pixel_cm = 100 * self._ground.pixel_m
+        sizes = [f"% of objects {pixel_cm * fill**0.5:.2g} cm across" for fill in MAPPED_FILLS]
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             plain, chance = Path(folder, "plain.tif"), Path(folder, "chance.tif")
             with (
-                map_writer(
-                    plain, window[3:], ("red", "green", "blue", "alpha"), self._grid(window), **rgba
-                ) as colour,
-                map_writer(
-                    chance,
-                    coarse[3:],
-                    sizes,
-                    self._grid(coarse),
-                    dtype="uint8",
-                    photometric="minisblack",
-                    **PACKED,
-                ) as share,
+                self._writer(plain, window, ("red", "green", "blue", "alpha"), RGBA) as colour,
+                self._writer(chance, coarse, sizes, PERCENT) as share,
             ):
-                for row, column, (picture, percent) in self._blocks(
-                    window, planes, 4, False, finish
-                ):
+                for row, column, (picture, percent) in self._blocks(window, BLOCK, paint):
                     colour(row, column, picture)
                     share(row // CHANCE_CELL, column // CHANCE_CELL, percent)
             cloud_optimise(plain, path)
@@ -106,72 +91,48 @@ class Rasters:
 
     def write_scores(self, path: Path) -> None:
         labels, (_, _, cell_m, rows, columns) = self._ground.strips[0].found.labels, self.window
-        window = Window.around(
-            self._bounds, cell_m * max(math.sqrt(rows * columns * len(labels) / MAX_SCORES), 1)
-        )
+        coarser = max(math.sqrt(rows * columns * len(labels) / MAX_SCORES), 1)
+        window = Window.around(self._bounds, cell_m * coarser)
 
-        def planes(segment: Segment) -> Array:
-            return segment.of(read_scores(segment.strip.file.folder))
+        def paint(part: Window, near: Meshes) -> Array:
+            pieces = ((mesh, each.of(read_scores(each.strip.file.folder))) for mesh, each in near)
+            return part.paint(pieces, len(labels), highest=True)
 
-        with map_writer(
-            path, window[3:], labels, self._grid(window), dtype="float32", nodata=np.nan, **PACKED
-        ) as write:
-            for row, column, (block,) in self._blocks(
-                window, planes, len(labels), True, lambda b: (b,)
-            ):
-                write(row, column, block)
+        with self._writer(path, window, labels, SCORES) as write:
+            for block in self._blocks(window, BLOCK if len(labels) <= 8 else BLOCK // 4, paint):
+                write(*block)
 
-    def _grid(self, window: Window) -> Grid:
-        return Grid(self._ground.crs, window.transform)
+    def _writer(self, path: Path, window: Window, names: Sequence[str], profile: Any) -> Any:
+        grid = Grid(self._ground.crs, window.transform)
+        return map_writer(path, (window.rows, window.columns), names, grid, **profile)
 
     def _blocks(
-        self,
-        window: Window,
-        planes: Callable[[Segment], Array],
-        count: int,
-        highest: bool,
-        finish: Callable[[Array], tuple[Array, ...]],
-    ) -> Iterator[tuple[int, int, tuple[Array, ...]]]:
-        """Those that any strip reaches, with their first row and column."""
-        segments, side = self._segments, BLOCK if count <= 8 else BLOCK // 4
+        self, window: Window, side: int, paint: Callable[[Window, Meshes], Any]
+    ) -> Iterator[tuple[int, int, Any]]:
+        """Those that any strip reaches, painted, with their first row and column."""
+        segments = self._segments
 
-        def jobs() -> Iterator[tuple[int, int, list[tuple[Array, Segment]]]]:
+        def jobs() -> Iterator[tuple[int, int, Window, Meshes]]:
             """Rays are cast here, since a DEM can't be shared between threads."""
             for row, column in product(range(0, window.rows, side), range(0, window.columns, side)):
-                if near := [
-                    segments.all[n] for n in segments.within(window.block(row, column, side).bounds)
-                ]:
-                    yield row, column, [(segments.mesh(each, 1), each) for each in near]
+                part = window.block(row, column, side)
+                if near := [segments.all[n] for n in segments.within(part.bounds)]:
+                    yield row, column, part, [(segments.mesh(each, 1), each) for each in near]
 
-        def work(
-            job: tuple[int, int, list[tuple[Array, Segment]]],
-        ) -> tuple[int, int, tuple[Array, ...]]:
-            row, column, near = job
-            pieces = ((mesh, planes(each)) for mesh, each in near)
-            return (
-                row,
-                column,
-                finish(window.block(row, column, side).paint(pieces, count, highest)),
-            )
-
-        return in_parallel(work, jobs())
+        return in_parallel(lambda job: (job[0], job[1], paint(*job[2:])), jobs())
 
 
 def write_strip(strip: Strip, cube: Cube) -> None:
     """`calibrated` and `positions`, as ENVI files. The second is what ENVI calls an IGM."""
-    folder, (lines, samples, bands) = strip.file.folder, cube.data.shape
+    lines, samples, bands = cube.data.shape
+    data, places = (strip.file.folder / f"{name}.hdr" for name in ("calibrated", "positions"))
     x = np.arange(samples) + 0.5
-    with (
-        (folder / "calibrated.raw").open("wb") as data,
-        (folder / "positions.raw").open("wb") as places,
-    ):
+    with data.with_suffix(".raw").open("wb") as raw, places.with_suffix(".raw").open("wb") as igm:
         for y in range(0, lines, 64):
             values = cube.data[y : y + 64]
-            data.write(np.ascontiguousarray(values.swapaxes(1, 2), "<f4").data)
+            raw.write(np.ascontiguousarray(values.swapaxes(1, 2), "<f4").data)
             rows = np.arange(y, y + len(values))[:, None] + 0.5
-            places.write(np.stack(strip.geometry.lon_lat(x, rows), 1).data)
-    write_header(
-        folder / "calibrated.hdr", (lines, samples, bands), np.dtype("f4"), "bil", cube.sensor
-    )
+            igm.write(np.stack(strip.geometry.lon_lat(x, rows), 1).data)
+    write_header(data, (lines, samples, bands), np.dtype("f4"), "bil", cube.sensor)
     names = Sensor(planes=("longitude", "latitude"))
-    write_header(folder / "positions.hdr", (lines, samples, 2), np.dtype("f8"), "bil", names)
+    write_header(places, (lines, samples, 2), np.dtype("f8"), "bil", names)

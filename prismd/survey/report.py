@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,9 @@ from prismd.survey.candidates import Candidate
 from prismd.survey.cards import Card, Cards
 from prismd.survey.chance import FILLS, ChanceCurve
 from prismd.survey.changes import CHANGES
+from prismd.survey.files import File
 from prismd.survey.overviews import svg_path
-from prismd.survey.products import PRODUCTS, Written, by_file, verdict_text
+from prismd.survey.products import PRODUCTS, by_file, verdict_text
 from prismd.survey.survey import Survey
 
 MAX_PICTURED = 1_000
@@ -32,7 +33,7 @@ PLOT = np.array([320, 120])
 Context = dict[str, Any]
 
 
-def write_report(survey: Survey, written: Written, out: Path) -> None:
+def write_report(survey: Survey, plan: str, out: Path) -> None:
     text = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
     template = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -45,31 +46,25 @@ def write_report(survey: Survey, written: Written, out: Path) -> None:
     for file, found in survey.files.items():
         if found.caution:
             cautions[found.caution].append(file.name)
-    views = (
-        overviews.of_map(survey.ground, out / "orthomosaic.tif", pictured) if survey.ground else []
-    )
-    marked, unplaced = (
-        dict(by_file(survey, pictured)),
-        [f for f in survey.files if f not in survey.geometries],
-    )
+    ground, marked = survey.ground, dict(by_file(survey, pictured))
+    rows = [survey.rows[each] for each in pictured]
+    views = overviews.of_map(ground, out / "orthomosaic.tif", rows) if ground else []
+    unplaced = [file for file in survey.files if file not in survey.geometries]
     undrawn = [file for file in unplaced if file not in marked][MAX_EMPTY_FILES:]
     for file in unplaced:
         if file not in undrawn:
-            views += overviews.of_file(file, marked.get(file, []))
+            views += overviews.of_file(file, [survey.rows[each] for each in marked.get(file, [])])
     template.stream(
         survey=survey,
-        written=written,
-        tiers=survey.tiers,
-        cards=dict(_cards(survey, pictured)),
+        plan=plan,
+        cards=dict(_cards(survey, marked)),
         areas=dict(areas),
         cautions=cautions,
         estimated=any(each.light.startswith("estimated") for each in survey.files.values()),
         views=views,
         undrawn=undrawn,
-        flown=sorted(
-            {datetime.fromtimestamp(s, UTC).date().isoformat() for s in _starts_s(survey)}
-        ),
-        today=datetime.now(UTC).date().isoformat(),
+        flown=sorted({*_days(survey)}),
+        today=datetime.now(UTC).date(),
         products={name: text for name, text in PRODUCTS.items() if (out / name).is_file()},
         kinds=CHANGES,
         said=_said(survey.saved.rows, 0),
@@ -91,43 +86,35 @@ def _said(rows: list[Row], unshown: int) -> dict[str, str]:
     """The text of each candidate's verdict, and under no id a summary."""
     counts = Counter(row["verdict"] for row in rows if row["verdict"])
     summary = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(counts.items()))
-    more = (
-        f" They brought in {unshown:,} more candidates, which are only in candidates.csv."
-        * bool(unshown)
-    )
-    said = {
-        row["id"]: " ".join(verdict_text(row).split()) for row in rows if row["when"] is not None
-    }
-    return said | {"": f"Verdicts so far: {summary or 'none'}.{more}" * bool(summary or more)}
+    if unshown:
+        more = f"They brought in {unshown:,} more candidates, which are only in candidates.csv"
+        summary = f"{summary or 'none'}. {more}"
+    judged = (row for row in rows if row["when"] is not None)
+    said = {row["id"]: " ".join(verdict_text(row).split()) for row in judged}
+    return said | {"": summary and f"Verdicts so far: {summary}."}
 
 
-def _starts_s(survey: Survey) -> Iterator[float]:
+def _days(survey: Survey) -> Iterator[date]:
     for file, found in survey.files.items():
         swath = survey.geometries.get(file)
         start_s = float(swath.utc_s(np.zeros(1))[0]) if isinstance(swath, Swath) else found.start_s
         if start_s and start_s > 10**8:  # or else the log has no date
-            yield start_s
+            yield datetime.fromtimestamp(start_s, UTC).date()
 
 
-def _cards(
-    survey: Survey, candidates: list[Candidate]
-) -> Iterator[tuple[Candidate, tuple[Card, Context]]]:
-    for file, mine in by_file(survey, candidates):
+def _cards(survey: Survey, marked: dict[File, list[Candidate]]) -> Iterator[tuple[Candidate, Any]]:
+    for file, mine in marked.items():
         cards = Cards(survey.job.as_searched(file.path), file, survey.files[file])
-        for candidate, card in zip(
-            mine, in_parallel(cards.of, (each.best for each in mine)), strict=True
-        ):
-            yield candidate, (card, _plot(card))
+        drawn = in_parallel(cards.of, (each.best for each in mine))
+        yield from zip(mine, ((card, _plot(card)) for card in drawn), strict=True)
 
 
 def _plot(card: Card) -> Context:
     values, axis = np.array([*card.spectra.values()]), card.axis
     low, high = min(float(np.nanmin(values)), 0), max(float(np.nanmax(values)), 1e-20)
     x = (axis - axis.min()) / max(np.ptp(axis), 1)
-    paths = {
-        name: svg_path(np.c_[x, (high - y) / (high - low)] * PLOT)
-        for name, y in card.spectra.items()
-    }
+    heights = zip(card.spectra, (high - values) / (high - low), strict=True)
+    paths = {name: svg_path(np.c_[x, y] * PLOT) for name, y in heights}
     return {"paths": paths, "low": low, "high": high, "first": axis.min(), "last": axis.max()}
 
 

@@ -8,8 +8,11 @@ from typing import Any
 import msgspec
 
 from prismd.formats.places import Row
+from prismd.pipeline.stage import StageSettings
+from prismd.settings import validated
 from prismd.survey.candidates import Naming, Sighting
 from prismd.survey.files import File
+from prismd.survey.job import Job
 
 SAVED = ".survey.msgpack"
 
@@ -27,6 +30,9 @@ class Saved(msgspec.Struct, kw_only=True):
     rows: list[Row]
     sightings: list[list[Sighting]]
     """Of each row."""
+
+    def job(self) -> Job:
+        return Job([validated(StageSettings, table) for table in self.stages])
 
     def files_in(self, out: Path) -> dict[str, File]:
         return {

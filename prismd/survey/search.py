@@ -18,10 +18,10 @@ from prismd.formats.images import cube_of, geotiff_page, open_image, stack_shape
 from prismd.formats.results import ResultFolder
 from prismd.formats.run_folder import OF_A_SOURCE, RunFolder
 from prismd.formats.sequence import SUFFIXES, numbered, optics_in_names
-from prismd.messages import Array, Detection, Frame, Message, Sensor
+from prismd.messages import Detection, Frame, Message, Sensor
 from prismd.pipeline.file_chain import FileChain
 from prismd.pipeline.file_frames import camera_for, file_frames, with_depth
-from prismd.pipeline.stage import Chain
+from prismd.pipeline.stage import Chain, Results
 from prismd.progress import progress
 from prismd.render.annotations import with_boxes
 from prismd.render.colours import false_colour, save
@@ -91,19 +91,13 @@ def search_stream(chain: FileChain, messages: Iterator[Message], file: File) -> 
     ending = [KeyboardInterrupt] if camera_address(file.path) else []
     with closing(ResultFolder(file.folder)) as files, suppress(*ending):
         for given in itertools.chain(progress(file.name, None, "frame", _ahead(messages)), [None]):
-            found = []
-            for each in stages.process(given) if given else stages.finish():
-                if isinstance(each, Detection):
-                    found.append(each := replace(each, seq=tally.detections))
-                files.write(each, of_images=True)
-                tally.write(each)
+            results = stages.process(given) if given else stages.finish()
+            found = _write(results, files, tally, of_images=True)
             total = sum(each.score for each in found)
             if isinstance(given, Frame) and (not best or total > best[0]):
                 best = total, given, found
     if best:
-        save(
-            file.folder / "boxes.jpg", _picture(cube_of("", best[1].data, best[1].sensor), best[2])
-        )
+        _save_picture(file.folder, cube_of("", best[1].data, best[1].sensor), best[2])
     return tally
 
 
@@ -118,19 +112,25 @@ def _ahead(messages: Iterator[Message]) -> Iterator[Message]:
 
 def search(chain: FileChain, cube: Cube, folder: Path) -> Tally:
     (made, results), tally = chain.run(cube), Tally()
-    detections: list[Detection] = []
     with closing(ResultFolder(folder, cube.grid)) as files:
-        for each in results:
-            if isinstance(each, Detection):
-                detections.append(each := replace(each, seq=len(detections)))
-            files.write(each)
-            tally.write(each)
+        detections = _write(results, files, tally, of_images=False)
     shown = made if made.data.shape[:2] == cube.data.shape[:2] else cube
-    save(folder / "boxes.jpg", _picture(shown, detections))
+    _save_picture(folder, shown, detections)
     return tally
 
 
-def _picture(cube: Cube, detections: list[Detection]) -> Array:
+def _write(results: Results, files: ResultFolder, tally: Tally, of_images: bool) -> list[Detection]:
+    """Returns the detections among them, numbered."""
+    found = []
+    for each in results:
+        if isinstance(each, Detection):
+            found.append(each := replace(each, seq=tally.detections))
+        files.write(each, of_images)
+        tally.write(each)
+    return found
+
+
+def _save_picture(folder: Path, cube: Cube, detections: list[Detection]) -> None:
     """Data of more than eight bits is stretched."""
     rows, columns, bands = cube.data.shape
     side, cell = max(rows, columns), 1 + (cube.sensor.layout == "mosaic")
@@ -138,4 +138,4 @@ def _picture(cube: Cube, detections: list[Detection]) -> Array:
     colours = quicklook(cube, np.arange(bands), step)
     picture = colours if colours.dtype == np.uint8 else false_colour(colours)
     width = max(round(columns * max(1 / step, PICTURE_PX[0] / side)), 1)
-    return with_boxes(picture, (0, 0, columns, rows), detections, width)
+    save(folder / "boxes.jpg", with_boxes(picture, (0, 0, columns, rows), detections, width))

@@ -16,6 +16,7 @@ from prismd.pipeline.spectral.objects import is_doubted, is_review, sigmas_of
 from prismd.settings import with_leaves
 from prismd.survey import chance
 from prismd.survey.candidates import Candidate, Naming, Sighting, name, rank
+from prismd.survey.changes import compare
 from prismd.survey.control import ControlPoint
 from prismd.survey.files import File
 from prismd.survey.findings import Findings
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from prismd.survey.maps import SurveyMap
 
 LEAST_REVIEW, PIXELS_PER_REVIEW = 10, 50_000
+TIERS = "detection", "review"
 
 
 @dataclass(frozen=True)
@@ -55,27 +57,25 @@ class Survey:
         pixels = sum(found.examined_pixels for found in done.values())
         usual = min(max(pixels // PIXELS_PER_REVIEW, LEAST_REVIEW), MAX_REVIEW)
         sightings = [each for file in done for each in self._sightings(file)]
-        self.candidates, self.left_out = rank(
-            sightings, usual if job.review is None else job.review
-        )
+        review = usual if job.review is None else job.review
+        self.candidates, self.left_out = rank(sightings, review)
         name(self.candidates, site.namings)
         self.rows = {each: each.row(n) for n, each in enumerate(self.candidates, 1)}
         self.saved = self._saved(out)
         if site.verdicts:
             self._learn(out)
-        self.tiers = [
-            [c for c, row in self.rows.items() if row["tier"] == t] for t in ("detection", "review")
-        ]
+        self.tiers = [[c for c, row in self.rows.items() if row["tier"] == t] for t in TIERS]
+        self.changes: list[Row] | None = None
+        if self.ground and site.earlier is not None:
+            self.changes = compare([*self.rows.values()], site.earlier, self.ground)
         cuts = [  # where a file had more places than it kept
             sigmas_of(found.sightings[-1])
             for found in done.values()
             if sum(is_review(each) - is_doubted(each) for each in found.sightings)
             == job.kept_for_review
         ]
-        lowest = max(
-            job.options.review_sigmas, *cuts, *(sigmas_of(c.best) for c in self.left_out[:1]), 0
-        )
-        self.review_sigmas = min(lowest, job.options.sigmas)
+        cuts += [sigmas_of(each.best) for each in self.left_out[:1]]
+        self.review_sigmas = min(max(job.options.review_sigmas, *cuts, 0), job.options.sigmas)
         """Every place above this is listed."""
         self.curves = self._curves(*done.values())
         self.own_curves = {file: self._curves(found) for file, found in done.items()}
@@ -89,28 +89,21 @@ class Survey:
         from prismd.survey.maps import SurveyMap
         from prismd.survey.strips import Strip
 
-        cubes = (
-            (file, stored_cube(file.path)) for file, found in self.files.items() if found.pixel_m
-        )
-        strips = [
-            Strip(file, self.files[file], geometry, cube.data.shape[0])
-            for file, cube in cubes
-            if (geometry := self.job.geometry(cube))
-        ]
+        strips = []
+        for file, found in self.files.items():
+            if found.pixel_m and (geometry := self.job.geometry(cube := stored_cube(file.path))):
+                strips.append(Strip(file, found, geometry, cube.data.shape[0]))
         self.alignment = align(strips, self.site.control)
         self.geometries = {strip.file: strip.geometry for strip in self.alignment.strips}
-        lost = (file.path for file in self.failed)
+        lost = [file.path for file in self.failed]
         self.ground = SurveyMap(self.job, self.alignment.strips, lost, self.site.area)
 
     def _saved(self, out: Path) -> Saved:
-        tables = (
-            {"kind": s.kind} if s.kind == "spectral" else s.model_dump() for s in self.job.stages
-        )
+        stages = self.job.stages
+        tables = [{"kind": s.kind} if s.kind == "spectral" else s.model_dump() for s in stages]
         return Saved(
             site=self.site.name,
-            stages=with_leaves(
-                [*tables], lambda v: str(v.absolute()) if isinstance(v, Path) else v
-            ),
+            stages=with_leaves(tables, lambda v: str(v.absolute()) if isinstance(v, Path) else v),
             files=[
                 (f.name, bytes(f.path.absolute()), bytes(f.folder.relative_to(out)))
                 for f in self.files
@@ -159,7 +152,7 @@ class Survey:
             yield f"{count:,} of the candidates have no position, and are on no map"
         if lost := self.site.verdicts.keys() - {row["id"] for row in self.saved.rows}:
             yield f"{len(lost):,} verdicts match no candidate of this run, such as {min(lost)!r}"
-        if self.site.earlier is not None and not self.ground:
+        if self.site.earlier is not None and self.changes is None:
             yield "nothing was compared, since this survey has no positions"
         flown = {file.name for file, each in self.geometries.items() if isinstance(each, Swath)}
         if unused := [point for point in self.site.control if point.file not in flown]:

@@ -58,15 +58,11 @@ def _overlaps(
     segments: Segments, reach_m: float, whole: bool
 ) -> Iterator[tuple[Array, tuple[Segment, Segment]]]:
     grow = reach_m * np.array([-1, -1, 1, 1])
-    ends = [
-        (each.strip.geometry, np.array([each.lines.start, each.lines.stop]))
-        for each in segments.all
-    ]
-    times = np.array([geometry.moment_s(y) for geometry, y in ends])  # type: ignore[union-attr]
+    ends = ((each.strip.geometry, [each.lines.start, each.lines.stop]) for each in segments.all)
+    times = np.array([swath.moment_s(np.array(y)) for swath, y in ends])  # type: ignore[union-attr]
     for a, mine in enumerate(segments.bounds):
-        later = [
-            b for b in segments.within(mine + whole * grow) if times[b, 0] > times[a, 1] + APART_S
-        ]
+        near = segments.within(mine + whole * grow)
+        later = [b for b in near if times[b, 0] > times[a, 1] + APART_S]
         for b in sorted(later, key=lambda b: abs(segments.bounds[b] - mine).sum())[:MOST_PARTNERS]:
             theirs = segments.bounds[b] + whole * grow
             shared = np.r_[np.maximum(mine, theirs)[:2], np.minimum(mine, theirs)[2:]]
@@ -78,9 +74,8 @@ def _picture(step: int, segment: Segment) -> Array:
     those show where nothing else does; and each pixel's own x and y."""
     grey = cv2.transform(segment.of(read_colours(segment.strip.file.folder)), np.ones((1, 3)))
     size = [-(-side // step) for side in grey.shape]
-    grey = cv2.copyMakeBorder(
-        grey, 0, -len(grey) % step, 0, -grey.shape[1] % step, cv2.BORDER_REFLECT
-    )
+    border = 0, -len(grey) % step, 0, -grey.shape[1] % step
+    grey = cv2.copyMakeBorder(grey, *border, cv2.BORDER_REFLECT)
     grey = cv2.resize(grey, size[::-1], interpolation=cv2.INTER_AREA)
     known = grey > 0
     level = np.median(grey[known]) if known.any() else 1
@@ -102,9 +97,8 @@ def _matches(
     known_a, known_b, a, b = np.isfinite(a), np.isfinite(b), np.nan_to_num(a), np.nan_to_num(b)
     rows, columns = np.subtract(a.shape, 2 * reach).clip(1) if whole else (PATCH, PATCH)
     shared = cv2.blur((known_a & known_b).astype(np.float32), (PATCH, PATCH), anchor=(0, 0))
-    corners = np.argwhere(
-        shared[reach : -reach - PATCH : PATCH, reach : -reach - PATCH : PATCH] > 0.6
-    )
+    inner = slice(reach, -reach - PATCH, PATCH)
+    corners = np.argwhere(shared[inner, inner] > 0.6)
     corners = corners[:: 1 + len(corners) // MOST_PATCHES] * PATCH + reach
     for y, x in [(reach, reach)] if whole else corners.tolist():
         patch = np.s_[y : y + rows, x : x + columns]

@@ -45,12 +45,9 @@ class Evidence:
 
     def look(self, first_ns: int, seqs: Sequence[int]) -> dict[str, Any] | None:
         """The latest that is kept of these detections."""
-        query = (
-            "select body from looks where seq in (select value from json_each(?)) and time_ns >= ?"
-        )
-        found = self._run(
-            f"{query} order by rowid desc limit 1", wire.json(seqs).decode(), first_ns
-        )
+        own = "seq in (select value from json_each(?)) and time_ns >= ?"
+        query = f"select body from looks where {own} order by rowid desc limit 1"
+        found = self._run(query, wire.json(seqs).decode(), first_ns)
         return msgspec.json.decode(found[0][0]) if found else None
 
     def places(self, before: int) -> list[bytes]:

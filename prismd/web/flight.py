@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, takewhile
+from math import dist
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,9 @@ NEW_FLIGHT_NS = 6 * 3600 * 10**9
 """What the log holds from before a pause this long is another flight."""
 SAME_OBJECT_NS, KEPT_SEQS = 30 * 10**9, 200
 OLDER = "Older results are only in the log"
-Teach = Callable[[str, list[tuple[bool, list[float]]]], object]
+SHOWN = "label", "lon", "lat", "source", "box", "frame"
+Examples = list[tuple[bool, list[float]]]
+Teach = Callable[[str, Examples], object]
 """Gives a source's spectral stage its examples."""
 
 
@@ -35,15 +38,9 @@ class FlightBoard(Board):
     def __init__(self, folder: Path | None, teach: Teach | None = None) -> None:
         super().__init__(folder and folder / NAME)
         self.evidence, self._teach = Evidence(folder), teach
-        logs = (
-            chain(*(folder.glob(f"{kind}*.jsonl") for kind in ("detections", "gaps")))
-            if folder
-            else ()
-        )
-        self._past = (
-            {path: path.stat().st_size for path in sorted(logs)},
-            self.evidence.last_place(),
-        )
+        logs = [*folder.glob("detections*.jsonl"), *folder.glob("gaps*.jsonl")] if folder else []
+        sizes = {path: path.stat().st_size for path in sorted(logs)}
+        self._past = sizes, self.evidence.last_place()
         self._waiting: deque[Message] = deque(maxlen=MAX_WAITING)
         self._events: deque[tuple[int, Message]] = deque(maxlen=MAX_ROWS)
         """Gaps and places, with their revisions."""
@@ -53,7 +50,7 @@ class FlightBoard(Board):
         self._open: dict[object, dict[str, Detection]] = defaultdict(dict)
         """The latest sightings that another may follow, by source and by track or label."""
         self._contrasts: dict[str, list[float] | None] = {}
-        self._taught: dict[str, list[tuple[bool, list[float]]]] = {}
+        self._taught: dict[str, Examples] = {}
 
     def add(self, message: Message) -> None:
         if len(self._waiting) == MAX_WAITING:
@@ -67,7 +64,8 @@ class FlightBoard(Board):
             look, seen = self._look(key), self._objects[key][2]
         named = "score", "lat", "lon", "error_m", "x", "y", "source", "method", "track", "seq"
         facts = {name: getattr(seen, name) for name in named} | (seen.details or {})
-        return {"looks": [look] if look else [], "facts": facts | (look["values"] if look else {})}
+        values = look.get("values", {}) if look else {}
+        return {"looks": [look] if look else [], "facts": facts | values}
 
     def _find(self, key: str) -> Row | None:
         return self._rows.get(self._owners.get(int(key), key) if key.isdecimal() else "")
@@ -109,27 +107,17 @@ class FlightBoard(Board):
         first_ns, seqs, _ = self._objects.get(key) or (seen.time_ns, deque(maxlen=KEPT_SEQS), seen)
         seqs.append(seen.seq)
         self._objects[key], self._owners[seen.seq] = (first_ns, seqs, seen), key
-        kind = (
-            "unclassified"
-            if seen.label == "unclassified"
-            else "optic" * bool((seen.details or {}).get("cat_eye"))
-        )
-        shown = {
-            name: getattr(seen, name) for name in ("label", "lon", "lat", "source", "box", "frame")
+        kind = "optic" if (seen.details or {}).get("cat_eye") else ""
+        row = {name: getattr(seen, name) for name in SHOWN} | {
+            "id": key,
+            "name": f"#{key}",
+            "score": sigmas_of(seen),
+            "tier": "review" if is_review(seen) else "detection",
+            "kind": "unclassified" if seen.label == "unclassified" else kind,
+            "now": now,
+            "extra": first_ns,
         }
-        tier = "review" if is_review(seen) else "detection"
-        self._put(
-            shown
-            | {
-                "id": key,
-                "name": f"#{key}",
-                "score": sigmas_of(seen),
-                "tier": tier,
-                "kind": kind,
-                "now": now,
-                "extra": first_ns,
-            }
-        )
+        self._put(row)
         if len(self._owners) > 2 * MAX_ROWS:
             self._forget_older()
 
@@ -149,29 +137,20 @@ class FlightBoard(Board):
         if not (self._verdicts or self._taught):
             return
         self._catch_up()
-        examples: dict[str, list[tuple[bool, list[float]]]] = {
-            source: [] for source in self._taught
-        }
+        examples: dict[str, Examples] = {source: [] for source in self._taught}
         for key, said in self._verdicts.items():
             if said["verdict"] in ("true", "false") and (contrast := self._contrast(key)):
-                examples.setdefault(self._rows[key]["source"], []).append(
-                    (said["verdict"] == "true", contrast)
-                )
+                own = examples.setdefault(self._rows[key]["source"], [])
+                own.append((said["verdict"] == "true", contrast))
         for source, taught in examples.items():
-            rows = [r for k, r in self._rows.items() if r["source"] == source and self._contrast(k)]
-            seen = [self._objects[row["id"]][2] for row in rows]
-            before = np.array(
-                [(each.details or {}).get("sigmas_before", sigmas_of(each)) for each in seen]
-            )
-            contrasts = np.array([self._contrasts[row["id"]] for row in rows])
-            true, values = (
-                np.array([t for t, _ in taught], bool),
-                np.reshape([c for _, c in taught], (-1, BINS)),
-            )
-            for row, sigmas in zip(
-                rows, learnt(before, contrasts, values, true)[0].tolist(), strict=True
-            ):
-                row["score"] = sigmas
+            keys = [k for k, r in self._rows.items() if r["source"] == source and self._contrast(k)]
+            seen = (self._objects[key][2] for key in keys)
+            before = np.array([(d.details or {}).get("sigmas_before", sigmas_of(d)) for d in seen])
+            contrasts = np.array([self._contrasts[key] for key in keys])
+            true = np.array([is_true for is_true, _ in taught], bool)
+            values = np.reshape([contrast for _, contrast in taught], (-1, BINS))
+            for key, sigmas in zip(keys, learnt(before, contrasts, values, true)[0], strict=True):
+                self._rows[key]["score"] = float(sigmas)
             if self._teach and taught != self._taught.get(source):
                 self._teach(source, taught[-MAX_EXAMPLES:])
             self._taught[source] = taught
@@ -190,15 +169,9 @@ def _decoded(lines: list[bytes]) -> Iterator[Message]:
 
 def _follows(last: Detection, seen: Detection) -> bool:
     """Along a track; or else still in the same place, in a later frame and on the ground."""
-    if not 0 <= seen.time_ns - last.time_ns < SAME_OBJECT_NS or (seen.frame or 0) <= (
-        last.frame or 0
-    ):
+    soon = 0 <= seen.time_ns - last.time_ns < SAME_OBJECT_NS
+    if not soon or (seen.frame or 0) <= (last.frame or 0):
         return False
-    if seen.track is not None:
-        return True
-    (x0, y0, x1, y1), moved_m = (
-        last.box,
-        111_000
-        * abs(complex(seen.lon or 0, seen.lat or 0) - complex(last.lon or 0, last.lat or 0)),
-    )
-    return x0 <= seen.x <= x1 and y0 <= seen.y <= y1 and moved_m <= 0.5
+    x0, y0, x1, y1 = last.box
+    moved_m = 111_000 * dist((seen.lon or 0, seen.lat or 0), (last.lon or 0, last.lat or 0))
+    return seen.track is not None or (x0 <= seen.x <= x1 and y0 <= seen.y <= y1 and moved_m <= 0.5)

@@ -2,12 +2,13 @@
 
 import time
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from prismd.errors import InputError, explain
 from prismd.formats.grid import WGS84, reproject
@@ -16,9 +17,10 @@ from prismd.formats.run_folder import RunFolder
 from prismd.formats.verdicts import NAME
 from prismd.messages import Array
 from prismd.survey import overviews
+from prismd.survey.candidates import Sighting
 from prismd.survey.cards import SIDE, Cards
 from prismd.survey.findings import read_colours, read_findings
-from prismd.survey.learning import Learner, annotate, job_of, ranked
+from prismd.survey.learning import Learner, annotate, ranked
 from prismd.survey.products import write_candidates
 from prismd.survey.report import with_verdicts
 from prismd.survey.saved import SAVED, read_saved
@@ -48,7 +50,7 @@ class ResultsBoard(Board):
         self._problems["learning"] = "Reading the cubes; the ranks follow verdicts after that"
         self._prepared, self._rest_s = False, QUIET_S
         self._due_at: float | None = None
-        self._job, self._cards = cache(partial(job_of, saved)), lru_cache(8)(self._cards_of)
+        self._job, self._cards = cache(saved.job), lru_cache(8)(self._cards_of)
         self._show_new()
         self._read_verdicts(again=True)
 
@@ -56,29 +58,8 @@ class ResultsBoard(Board):
         with self._lock:
             if not (row := self._rows.get(key)):
                 return None
-            looks, own = [], self._saved.rows[row["index"]]
-            for file, seen, _, pixel_m, *_ in self._saved.sightings[row["index"]][:MOST_LOOKS]:
-                card = self._cards(file).of(seen)
-                panels = [
-                    {"title": "Colour", "image": card.colour},
-                    {"title": "Score", "image": card.score},
-                ]
-                extent = int(seen.x) - SIDE // 2, int(seen.y) - SIDE // 2, SIDE, SIDE
-                across = f", {100 * SIDE * pixel_m:.0f} cm across" * bool(pixel_m)
-                spectrum = {
-                    "axis": card.axis,
-                    "unit": card.unit,
-                    "light": card.light,
-                    **card.spectra,
-                }
-                looks.append(
-                    {
-                        "title": f"{file}, sample {int(seen.x)}, line {int(seen.y)}{across}",
-                        "crop": {"extent": extent, "panels": panels},
-                        "box": seen.box,
-                        "spectrum": spectrum if card.spectra else None,
-                    }
-                )
+            own, sightings = self._saved.rows[row["index"]], self._saved.sightings[row["index"]]
+            looks = [*map(self._look, sightings[:MOST_LOOKS])]
             return {"looks": looks, "facts": {fact: own[fact] for fact in FACTS if own[fact]}}
 
     def ground(self, layer: str, box: list[float], zoom: float) -> dict[str, Any] | None:
@@ -94,51 +75,53 @@ class ResultsBoard(Board):
             return None
         return {"image": view.image, "box": corners[0] + view.shown / zoom}
 
+    def _look(self, sighting: Sighting) -> dict[str, Any]:
+        file, seen, _, pixel_m, *_ = sighting
+        card, x, y = self._cards(file).of(seen), int(seen.x), int(seen.y)
+        panels = {"title": "Colour", "image": card.colour}, {"title": "Score", "image": card.score}
+        across = f", {100 * SIDE * pixel_m:.0f} cm across" * bool(pixel_m)
+        spectrum = {"axis": card.axis, "unit": card.unit, "light": card.light, **card.spectra}
+        return {
+            "title": f"{file}, sample {x}, line {y}{across}",
+            "crop": {"extent": (x - SIDE // 2, y - SIDE // 2, SIDE, SIDE), "panels": panels},
+            "box": seen.box,
+            "spectrum": spectrum if card.spectra else None,
+        }
+
     def _cards_of(self, name: str) -> Cards:
         file, cube = self._files[name], None
         with suppress(InputError, OSError):  # the cubes may have stayed in the field
             cube = self._job().as_searched(file.path)
         return Cards(cube, file, read_findings(file.folder))
 
-    def _on_map(self, lon_lat: Array) -> Array:
+    def _on_map(self, lon_lat: Any) -> Array:
         """(n, 2): metres east and south."""
-        return np.asarray(reproject(WGS84, self._saved.crs or WGS84, *lon_lat.T).T * [1, -1]).round(
-            3
-        )
+        lon, lat = np.array(lon_lat, float).reshape(-1, 2).T
+        return np.round(reproject(WGS84, self._saved.crs or WGS84, lon, lat).T * [1, -1], 3)
 
     def _show_new(self) -> None:
         new = self._saved.rows[(first := len(self._rows)) :]
-        places = self._on_map(
-            np.array([(row["lon"], row["lat"]) for row in new], float).reshape(-1, 2)
-        )
-        for index, (row, place) in enumerate(zip(new, places.tolist(), strict=True), first):
-            at = (
-                {"layer": row["file"], "at": (row["x"], row["y"])}
-                if row["lon"] is None
-                else {"at": place}
-            )
+        places = self._on_map([(row["lon"], row["lat"]) for row in new]).tolist()
+        for index, (row, place) in enumerate(zip(new, places, strict=True), first):
             shown = {key: row[key] for key in ("id", "name", "label", "tier", "lon", "lat")}
-            self._put(
-                shown | at | {"index": index, "score": row["sigmas"], "extra": row["size_cm"]}
-            )
+            shown |= {"index": index, "score": row["sigmas"], "extra": row["size_cm"], "at": place}
+            if row["lon"] is None:
+                shown |= {"layer": row["file"], "at": (row["x"], row["y"])}
+            self._put(shown)
 
     def _news(self, after: int) -> dict[str, Any]:
         if after >= 0:
             return {}
-        layers, missed = {}, []
+        layers, missed, outlines = {}, [], []
         if self._saved.crs:
-            features = msgspec.json.decode((self._out / "coverage.geojson").read_bytes())[
-                "features"
-            ]
-            shapes = [
-                [self._on_map(np.array(r)) for r in f["geometry"]["coordinates"]] for f in features
-            ]
-            missed = [
-                each for each, f in zip(shapes, features, strict=True) if f["properties"]["reason"]
-            ]
-            if shapes:
-                corners = np.vstack([rings[0] for rings in shapes])
-                layers[""] = [corners.min(0), corners.max(0)]
+            coverage = msgspec.json.decode((self._out / "coverage.geojson").read_bytes())
+            for patch in coverage["features"]:
+                rings = [*map(self._on_map, patch["geometry"]["coordinates"])]
+                outlines.append(rings[0])
+                if patch["properties"]["reason"]:
+                    missed.append(rings)
+        if outlines:
+            layers[""] = [(corners := np.vstack(outlines)).min(0), corners.max(0)]
         for name in {row["layer"] for row in self._rows.values() if "layer" in row}:
             layers[name] = [(0, 0), read_colours(self._files[name].folder).shape[1::-1]]
         about = {"site": self._saved.site, "warnings": self._saved.warnings}
@@ -163,12 +146,11 @@ class ResultsBoard(Board):
         if not self._prepared and not last:
             self._prepared = True
             try:
-                self._learner = Learner(job_of(self._saved), self._saved, self._out)
+                self._learner = Learner(self._saved.job(), self._saved, self._out)
                 self._problems["learning"] = ""
             except (InputError, OSError) as error:
-                self._problems["learning"] = (
-                    f"Verdicts are kept, but teach nothing: {explain(error)}"
-                )
+                why = explain(error)
+                self._problems["learning"] = f"Verdicts are kept, but teach nothing: {why}"
             self._read_verdicts(again=True)
         self._read_verdicts()
         if self._due_at and (last or time.monotonic() > self._due_at):
@@ -180,9 +162,7 @@ class ResultsBoard(Board):
         with self._lock:
             annotate(self._saved.rows, self._verdicts)
             rows: list[Row] = [*map(dict, self._saved.rows)]
-            saved = msgspec.structs.replace(
-                self._saved, rows=rows, sightings=[*self._saved.sightings]
-            )
+            saved = replace(self._saved, rows=rows, sightings=[*self._saved.sightings])
             self._due_at = None
         report = (self._out / "report.html").read_text("utf-8")
         with RunFolder.amending(self._out, AMENDED) as folder:

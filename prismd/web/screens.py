@@ -3,7 +3,6 @@
 Messages are only noted as they pass. Pictures are made when a viewer asks, on the viewer's thread.
 """
 
-import dataclasses
 import time
 from collections import deque
 from collections.abc import Callable
@@ -27,7 +26,7 @@ WATCHED_S = 3.0
 MARGIN, BARS = 16, 32
 
 
-@dataclass(frozen=True)
+@dataclass
 class PanelRow:
     extent: tuple[int, int, int, int]
     """The x, y, width and height that each panel covers, in the units of a detection's box."""
@@ -54,11 +53,8 @@ Look = Callable[[], dict[str, Any]]
 def _levels(data: Array, top: float) -> tuple[float, list[int]]:
     """The share that is saturated, and a histogram up to that level."""
     some = data[..., :: 1 + 2 * (data.size // 100_000), :]
-    counts = np.bincount(
-        (np.nan_to_num(some.ravel() * np.float32(BARS / top)).clip(0, BARS - 1)).astype(int),
-        minlength=BARS,
-    )
-    return float(np.mean(some >= top)), counts.tolist()
+    bars = np.nan_to_num(some.ravel() * np.float32(BARS / top)).clip(0, BARS - 1).astype(int)
+    return float(np.mean(some >= top)), np.bincount(bars, minlength=BARS).tolist()
 
 
 def _window(low: float, high: float, size: int) -> slice:
@@ -125,10 +121,8 @@ class Waterfall:
         extent = columns.start, top, columns.stop - columns.start, lines
         spectrum, scored, contrast = None, self._scored, self._lines.contrast(detection)
         for frame in (each for each in frames if each.seq == int(detection.y)):
-            values, nm = (
-                frame.data[columns] / np.float32(frame.sensor.scale),
-                frame.sensor.wavelength_nm,
-            )
+            nm = frame.sensor.wavelength_nm
+            values = frame.data[columns] / np.float32(frame.sensor.scale)
             values[:, list(frame.sensor.bad_bands)] = np.nan
             digits = 3 - int(np.log10(np.fmax.reduce(values[0], initial=1e-12)))
             spectrum = {
@@ -146,13 +140,7 @@ class Waterfall:
             panel = ImagePanel("Colour", false_colour(rows, percentiles(rows, 0, 100)))
             taught = None if contrast is None else contrast.astype(float).round(2)
             crop = PanelRow(extent, [panel]).for_page()
-            return {
-                "crop": crop,
-                "box": detection.box,
-                "spectrum": spectrum,
-                "contrast": taught,
-                "values": {},
-            }
+            return {"crop": crop, "box": detection.box, "spectrum": spectrum, "contrast": taught}
 
         return draw
 
@@ -184,10 +172,8 @@ class Still:
 
     def look(self, detection: Detection) -> Look | None:
         frame = self._frame
-        x0, y0, x1, y1 = detection.box
-        rows, columns = (
-            _window(*each) for each in zip((y0, x0), (y1, x1), frame.data.shape[-2:], strict=True)
-        )
+        (x0, y0, x1, y1), (height, width) = detection.box, frame.data.shape[-2:]
+        rows, columns = _window(y0, y1, height), _window(x0, x1, width)
         if frame.sensor.layout == "mosaic":
             rows, columns = (slice(each.start // 2 * 2, each.stop) for each in (rows, columns))
         part = frame.data[..., rows, columns]
@@ -209,9 +195,7 @@ class Still:
             return 1.0
         dolp = frame.data[frame.sensor.planes.index("dolp")]
         most = percentiles(dolp[:: 1 + len(dolp) // 64], 0, 99.5)[1]
-        self._top = next(
-            top for top in (0.1, 0.25, 0.5, 1.0) if top >= min(max(most, self._top), 1)
-        )
+        self._top = next((top for top in (0.1, 0.25, 0.5) if top >= max(most, self._top)), 1.0)
         return self._top
 
 
@@ -254,9 +238,6 @@ class Screens:
         self._watched_until = time.monotonic() + WATCHED_S
         pictures = {name: screen.picture() for name, screen in screens.items()}
         for name, raw in self._raw.copy().items():
-            if name in pictures and raw.sensor.saturation:
-                saturated, histogram = _levels(raw.data, raw.sensor.saturation)
-                pictures[name] = dataclasses.replace(
-                    pictures[name], saturated=saturated, histogram=histogram
-                )
+            if (picture := pictures.get(name)) and raw.sensor.saturation:
+                picture.saturated, picture.histogram = _levels(raw.data, raw.sensor.saturation)
         return pictures

@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -127,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.FORBIDDEN, refusal)
         elif has_token and path == "/":  # keep it out of the address bar and history
             cookie = f"prismd={self.server.token}; HttpOnly; SameSite=Lax; Path=/"
-            self._send(HTTPStatus.SEE_OTHER, b"", extra={"Location": "/", "Set-Cookie": cookie})
+            self._send(HTTPStatus.SEE_OTHER, b"", more={"Location": "/", "Set-Cookie": cookie})
         elif has_token or self._is_local() or self._has_cookie():
             self._serve(path, query)
         else:
@@ -141,9 +141,8 @@ class _Handler(BaseHTTPRequestHandler):
             size = min(max(int(self.headers.get("Content-Length", 0)), 0), MAX_BODY_BYTES)
             said = msgspec.json.decode(self.rfile.read(size), type=_Verdict)
             try:
-                answer = board.judge(
-                    said.id, said.verdict, said.note, said.who or getpass.getuser()
-                )
+                who = said.who or getpass.getuser()
+                answer = board.judge(said.id, said.verdict, said.note, who)
             except OSError as error:
                 raise InputError(f"the verdict was not saved: {explain(error)}") from None
         elif path in STATIC:
@@ -173,12 +172,11 @@ class _Handler(BaseHTTPRequestHandler):
         host = self.headers.get("Host", "").lower()
         name = re.sub(r":\d+$", "", host)
         followed_link = path == "/" and self.headers.get("Sec-Fetch-Mode") == "navigate"
+        same_site = self.headers.get("Sec-Fetch-Site") in (None, "none", "same-origin")
         return (
             name in {*self.server.names, self.connection.getsockname()[0]}
             and self.headers.get("Origin", f"http://{host}").lower() == f"http://{host}"
-            and (
-                followed_link or self.headers.get("Sec-Fetch-Site") in (None, "none", "same-origin")
-            )
+            and (followed_link or same_site)
         )
 
     def _is_local(self) -> bool:
@@ -193,15 +191,11 @@ class _Handler(BaseHTTPRequestHandler):
         return token is not None and secrets.compare_digest(given.encode(), token.encode())
 
     def _send(
-        self,
-        status: HTTPStatus,
-        body: bytes,
-        kind: str = "text/plain",
-        extra: dict[str, str] | None = None,
+        self, status: int, body: bytes, kind: str = "text/plain", more: Mapping[str, str] = {}
     ) -> None:
         self.send_response(status)
         content = {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
-        for name, value in (HEADERS | content | (extra or {})).items():
+        for name, value in {**HEADERS, **content, **more}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)

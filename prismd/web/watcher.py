@@ -60,11 +60,8 @@ class Watcher(FlightBoard):
     def _keep_look(self, seen: Detection) -> None:
         """Within a budget, so that a flood of detections doesn't slow the stages further."""
         now, track = time.monotonic(), (seen.source, seen.track)
-        lately = (
-            seen.track is not None
-            and abs(seen.time_ns - self._looked_ns.get(track, 0)) < LOOK_INTERVAL_NS
-        )
-        if lately or self._looks_until > now + BURST_S:
+        lately = abs(seen.time_ns - self._looked_ns.get(track, 0)) < LOOK_INTERVAL_NS
+        if (lately and seen.track is not None) or self._looks_until > now + BURST_S:
             return
         self._looks_until = max(self._looks_until, now) + 1 / LOOKS_PER_S
         self._looked_ns = {} if len(self._looked_ns) > 10_000 else self._looked_ns
@@ -84,10 +81,8 @@ class Watcher(FlightBoard):
     def _draw(self) -> dict[str, Any]:
         with self._drawing:
             if time.monotonic() >= self._next_drawing:
-                start = time.thread_time()
-                self._pictures = {
-                    name: row.for_page() for name, row in self.screens.pictures().items()
-                }
+                start, rows = time.thread_time(), self.screens.pictures()
+                self._pictures = {name: row.for_page() for name, row in rows.items()}
                 rest = (time.thread_time() - start) / DRAWING_SHARE
                 self._next_drawing = time.monotonic() + min(rest, 1.5)
             return self._pictures
