@@ -125,18 +125,13 @@ def _reached(
     cube: Cube, fitted: CubeDetector, strips: list[tuple[int, Array]], covers: Array, changes: Array
 ) -> Array:
     """The greatest significance on each object."""
-    (lines, samples, depth), bands = cube.data.shape, fitted.scene.basis.bands
+    (lines, samples, _), bands = cube.data.shape, fitted.scene.basis.bands
     rows, done = min(SPACING, lines), 0
     step, sigmas = max(1, BATCH_PIXELS // (rows * samples)), np.zeros(len(covers))
-    copies = np.empty_like(cube.data[:rows], np.float32, shape=(step * rows, samples, depth))
-
-    def read(numbered: tuple[int, tuple[int, Array]]) -> None:
-        index, (top, _) = numbered
-        copies[index * rows : (index + 1) * rows] = cube.data[top : top + rows]
-
     for first in range(0, len(strips), step):
         batch = strips[first : first + step]
-        copy = copies[: rows * len(list(in_parallel(read, enumerate(batch))))]
+        stored = in_parallel(cube.data.__getitem__, (slice(top, top + rows) for top, _ in batch))
+        copy = np.concatenate([*stored], dtype=np.float32)
         x = np.concatenate([each for _, each in batch])
         y = np.repeat(np.arange(len(batch)) * rows + rows // 2, [len(each) for _, each in batch])
         n, down, across = covers[done : done + len(x)].nonzero()
