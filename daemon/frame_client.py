@@ -15,11 +15,10 @@ import msgspec
 import numpy as np
 import zmq
 
-from prismd import bus, wire
+from prismd import wire
 from prismd.daemon import instance
 from prismd.daemon.control.client import find
 from prismd.errors import InputError
-from prismd.keys import as_station
 from prismd.messages import Array, Frame
 
 log = logging.getLogger(__name__)
@@ -66,9 +65,12 @@ def frames(
     a frame raises `TimeoutError`. `daemon` is the name of one of several local daemons, or a rig's
     endpoint, for which `keys` is a station's folder.
     """
+    if daemon and "://" in daemon and not keys:
+        raise InputError("frames from a rig's endpoint need keys, from `prismd keys`")
+    request, station = wire.FrameRequest(source, after), Path(keys) if keys else None
     since, warned = time.monotonic(), False
     while True:
-        for each in _connection(wire.FrameRequest(source, after), daemon, keys):
+        for each in _connection(request, daemon, station):
             if isinstance(each, Frame):
                 yield each
                 since, warned = time.monotonic(), False
@@ -81,30 +83,19 @@ def frames(
 
 
 def _connection(
-    request: wire.FrameRequest, daemon: str | None, keys: str | os.PathLike[str] | None
+    request: wire.FrameRequest, daemon: str | None, keys: Path | None
 ) -> Iterator[ReceivedFrame | str]:
     """Frames until the link breaks, and in each pause what may be wrong."""
-    with ExitStack() as stack:
-        socket = stack.enter_context(stack.enter_context(zmq.Context()).socket(zmq.REQ))
-        socket.linger, socket.tcp_keepalive, socket.tcp_keepalive_cnt = 0, 1, 3
-        socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = 3
+    try:
+        found = find(daemon, keys)
+    except InputError as error:
+        yield str(error)
+        return
+    if len(found) > 1 and instance.DEFAULT_NAME not in found:
+        raise InputError(f"several daemons run; set daemon to one of {', '.join(found)}")
+    client = found.get(instance.DEFAULT_NAME) or found.popitem()[1]
+    with client.connected(instance.FRAMES) as socket, ExitStack() as stack:
         broken = stack.enter_context(socket.get_monitor_socket(zmq.EVENT_DISCONNECTED))
-        if daemon and "://" in daemon:
-            if not keys:
-                raise InputError("frames from a rig's endpoint need keys, from `prismd keys`")
-            as_station(socket, Path(keys))
-            bus.connect(socket, daemon)
-        else:
-            try:
-                found = {name: Path(each.address) for name, each in find(daemon, None).items()}
-            except InputError as error:
-                yield str(error)
-                return
-            if len(found) > 1 and instance.DEFAULT_NAME not in found:
-                raise InputError(f"several daemons run; set daemon to one of {', '.join(found)}")
-            folder = found.get(instance.DEFAULT_NAME) or found.popitem()[1]
-            short = stack.enter_context(instance.short_path(folder))
-            bus.connect(socket, f"ipc://{short / instance.FRAMES}")
         buffers = [_Buffer(stack) for _ in range(BUFFERS)]
         while True:
             free = next((each for each in buffers if each.user() is None), None)

@@ -4,18 +4,18 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from threading import Event, Lock, Thread
+from threading import Lock
 
 import msgspec
 import zmq
 
 from prismd import bus, wire
 from prismd.daemon import instance
-from prismd.daemon.config import Remote
-from prismd.daemon.stream.source_pipeline import SourcePipeline, Tap
+from prismd.daemon.request_server import answering
+from prismd.daemon.state import DaemonState
+from prismd.daemon.stream.source_pipeline import Tap
 from prismd.errors import InputError
 from prismd.messages import Frame
 
@@ -70,59 +70,38 @@ class _Subscription:
 
 
 class FrameServer:
-    """For the daemon's user on this machine, and for a key holder over TCP."""
-
-    def __init__(
-        self, folder: Path, remote: Remote | None, pipelines: Mapping[str, SourcePipeline]
-    ) -> None:
-        self._pipelines, self._closing = pipelines, Event()
+    def __init__(self, daemon: DaemonState, stack: ExitStack) -> None:
+        """It serves until `stack` closes."""
+        self._pipelines, self._wake = daemon.pipelines, os.eventfd(0)
         self._subscriptions: dict[tuple[bytes, int], _Subscription] = {}
-        with ExitStack() as stack:
-            self._wake = os.eventfd(0)
-            stack.callback(os.close, self._wake)
-            short = stack.enter_context(instance.short_path(folder))
-            context = stack.enter_context(zmq.Context())
-            self._socket = socket = stack.enter_context(context.socket(zmq.ROUTER))
-            socket.linger, socket.maxmsgsize, socket.rcvhwm, socket.sndhwm = 0, 1_024, 4, 4
-            socket.sndbuf = 4 << 20
-            bus.bind(socket, f"ipc://{short / instance.FRAMES}")
-            (folder / instance.FRAMES).chmod(0o600)
-            if remote and remote.frames:
-                from prismd.keys import as_rig
+        stack.callback(self._close)
+        limits = {"maxmsgsize": 1_024, "rcvhwm": 4, "sndhwm": 4, "sndbuf": 4 << 20}
+        stack.enter_context(answering(daemon, instance.FRAMES, self._step, **limits))
 
-                stack.enter_context(as_rig(socket, remote.keys))
-                stack.callback(socket.close)
-                bus.bind(socket, remote.frames)
-            (thread := Thread(target=self._serve, name="frames", daemon=True)).start()
-            stack.callback(thread.join)
-            stack.callback(os.eventfd_write, self._wake, 1)
-            stack.callback(self._closing.set)
-            self.close = stack.pop_all().close
+    def _step(self, socket: bus.Socket) -> None:
+        """Wait for a request or a frame, and answer those who can be answered."""
+        ready = zmq.select([socket, self._wake], [], [], 0.1)[0]
+        if self._wake in ready:
+            os.eventfd_read(self._wake)
+        if socket in ready:
+            *sender, request = socket.recv_multipart(copy=False)
+            envelope = [each.bytes for each in sender]
+            try:
+                self._note(socket, envelope, request)
+            except (ValueError, RecursionError) as error:
+                _refuse(socket, envelope, str(error))
+        for subscription in self._subscriptions.values():
+            try:
+                subscription.answer(socket)
+            except InputError as error:
+                _refuse(socket, subscription.envelope, str(error))
 
-    def _serve(self) -> None:
-        poller = zmq.Poller()
-        for each in self._socket, self._wake:
-            poller.register(each, zmq.POLLIN)
-        while not self._closing.is_set():
-            ready = dict(poller.poll())
-            if self._wake in ready:
-                os.eventfd_read(self._wake)
-            if self._socket in ready:
-                *sender, request = self._socket.recv_multipart(copy=False)
-                envelope = [each.bytes for each in sender]
-                try:
-                    self._note(envelope, request)
-                except (ValueError, RecursionError) as error:
-                    self._refuse(envelope, str(error))
-            for subscription in self._subscriptions.values():
-                try:
-                    subscription.answer(self._socket)
-                except InputError as error:
-                    self._refuse(subscription.envelope, str(error))
+    def _close(self) -> None:
         for subscription in self._subscriptions.values():
             subscription.taps.remove(subscription.put)
+        os.close(self._wake)
 
-    def _note(self, envelope: list[bytes], message: zmq.Frame) -> None:
+    def _note(self, socket: bus.Socket, envelope: list[bytes], message: zmq.Frame) -> None:
         request = msgspec.json.decode(message.bytes, type=wire.FrameRequest)
         if request.source not in self._pipelines:
             raise InputError(f"unknown source; choose from {', '.join(self._pipelines)}")
@@ -138,12 +117,13 @@ class FrameServer:
         if len(known) > MAX_SUBSCRIBERS:
             oldest = known.pop(next(iter(known)))
             oldest.taps.remove(oldest.put)
-            self._refuse(oldest.envelope, f"there are more than {MAX_SUBSCRIBERS} subscribers")
+            _refuse(socket, oldest.envelope, f"there are more than {MAX_SUBSCRIBERS} subscribers")
 
-    def _refuse(self, envelope: list[bytes], cause: str) -> None:
-        if envelope:
-            self._socket.send_multipart([*envelope, b"error", wire.json({"error": cause}), b""])
-            envelope.clear()
+
+def _refuse(socket: bus.Socket, envelope: list[bytes], cause: str) -> None:
+    if envelope:
+        socket.send_multipart([*envelope, b"error", wire.json({"error": cause}), b""])
+        envelope.clear()
 
 
 def _written(data: memoryview, descriptor: Path, inode: int) -> bool:

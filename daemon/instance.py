@@ -49,8 +49,8 @@ def state_root() -> Path:
 
 def name_for(endpoint: str | None) -> str:
     """A daemon is known by where it publishes, since that is where `seq` must carry on."""
-    if not endpoint or endpoint == bus.DEFAULT_ENDPOINT:
-        return DEFAULT_NAME if endpoint else "unpublished"
+    if not endpoint:
+        return "unpublished"
     if port := re.fullmatch(r"tcp://.*:(\d+)", endpoint):
         return DEFAULT_NAME if bus.DEFAULT_ENDPOINT.endswith(f":{port[1]}") else port[1]
     return hashlib.sha256(endpoint.encode()).hexdigest()[:8]
@@ -100,6 +100,15 @@ def short_path(folder: Path) -> Iterator[Path]:
         yield Path(f"/proc/self/fd/{descriptor}")
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def listening(kind: int, path: Path, **options: int) -> Iterator[bus.Socket]:
+    """A socket that only this user can reach."""
+    with short_path(path.parent) as short, bus.opened(kind, **options) as socket:
+        bus.bind(socket, f"ipc://{short / path.name}")
+        path.chmod(0o600)
+        yield socket
 
 
 def _log_folder(runtime_root: Path, name: str) -> Path:

@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
@@ -71,27 +70,19 @@ class _Status(Collector):
         yield from (*counters.values(), lost, up, queue, latency)
 
 
-@contextmanager
-def serving(settings: Metrics, status: Callable[[], dict[str, Any]]) -> Iterator[str]:
-    """Gives the address of the metrics."""
+def serve_metrics(settings: Metrics, status: Callable[[], dict[str, Any]], stack: ExitStack) -> str:
+    """Until `stack` closes. Returns their address."""
     registry = CollectorRegistry()
     registry.register(_Status(status))
     ProcessCollector(registry=registry)
-    start = partial(start_http_server, addr=settings.host, registry=registry)
-    try:
+    for port in (DEFAULT_PORT, 0) if settings.port is None else (settings.port,):
         try:
-            server, _ = start(DEFAULT_PORT if settings.port is None else settings.port)
-        except OSError:
-            if settings.port is not None:
-                raise
-            server, _ = start(0)
-    except OSError as error:
-        where = f"{settings.host}:{settings.port or 0}"
-        raise InputError(f"cannot serve metrics on {where}: {explain(error)}") from None
-    address = f"http://{settings.host}:{server.server_port}/metrics"
-    log.info("metrics at %s", address)
-    try:
-        yield address
-    finally:
-        server.shutdown()
-        server.server_close()
+            server, _ = start_http_server(port, settings.host, registry)
+        except OSError as error:
+            cause = explain(error)
+            continue
+        stack.callback(stack.enter_context(server).shutdown)
+        address = f"http://{settings.host}:{server.server_port}/metrics"
+        log.info("metrics at %s", address)
+        return address
+    raise InputError(f"cannot serve metrics on {settings.host}:{port}: {cause}")

@@ -87,14 +87,9 @@ def _meaning(field: FieldInfo) -> str:
 
 
 def _models(annotation: Any) -> list[type[Settings]]:
-    leaves = _leaves(annotation)
-    return [each for each in leaves if isinstance(each, type) and issubclass(each, Settings)]
-
-
-def _leaves(annotation: Any) -> Iterator[Any]:
-    yield annotation
-    for argument in get_args(annotation):
-        yield from _leaves(argument)
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return [annotation]
+    return [model for argument in get_args(annotation) for model in _models(argument)]
 
 
 if __name__ == "__main__":

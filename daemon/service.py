@@ -166,26 +166,21 @@ class Daemon:
         state = self.state
         state.addresses |= {"name": state.place.name, "log": str(state.place.log)}
         state.addresses["frames"] = f"ipc://{state.place.folder / instance.FRAMES}"
-        stack.enter_context(
-            closing(FrameServer(state.place.folder, state.rig.remote, state.pipelines))
-        )
-        stack.enter_context(closing(ControlServer(state.place.folder, state.rig.remote, controls)))
+        FrameServer(state, stack)
+        ControlServer(controls, stack)
         if state.rig.metrics.enabled:
-            from prismd.daemon.metrics import serving
+            from prismd.daemon.metrics import serve_metrics
 
-            state.addresses["metrics"] = stack.enter_context(
-                serving(state.rig.metrics, state.status)
-            )
+            state.addresses["metrics"] = serve_metrics(state.rig.metrics, state.status, stack)
         log.info("logging detections in %s", state.place.log)
         if state.emitters:
             log.info("the lasers are disarmed; `prismd ctl arm --for SECONDS` arms them")
 
     def _work(self, duration_s: float | None) -> None:
         state = self.state
-        jobs = [partial(each.run, state.stop) for each in state.supervisors.values()]
-        feeders = [self._start(job) for job in jobs]
+        feeders = [self._start(each.run, state.stop) for each in state.supervisors.values()]
         if self._playback:
-            feeders.append(self._start(partial(self._playback.play, state)))
+            feeders.append(self._start(self._playback.play, state))
         pipelines = {each: self._start(each.run) for each in state.pipelines.values()}
         syncing = self._start(self._keep_syncing)
         # Navigation alone is not worth going on for.
@@ -221,16 +216,15 @@ class Daemon:
         self.state.arming.disarm("the daemon is stopping")
         self.state.stop.set()
 
-    def _start(self, job: Callable[[], None]) -> Thread:
+    def _start(self, job: Callable[..., None], *arguments: object) -> Thread:
         def guarded() -> None:
             try:
-                job()
+                job(*arguments)
             except BaseException as error:
                 self._errors.append(error)
                 self._begin_to_stop()
 
-        thread = Thread(target=guarded, daemon=True)
-        thread.start()
+        (thread := Thread(target=guarded, daemon=True)).start()
         return thread
 
     def _keep_syncing(self) -> None:

@@ -26,26 +26,17 @@ def unit_text(config: Path, rig: Rig, user: str) -> str:
     config = config.absolute()
     arguments = " ".join(["-P -m prismd run", _quoted(config).replace("$", "$$")])
     folders = [*_written(rig)]
+    passed_on = (_quoted(f"{key}={os.environ[key]}") for key in PASSED_ON if key in os.environ)
+    writable = [line for folder in folders for line in _writable(folder, user)]
     lines = {
         "User": [f"User={user}"],
         "ExecStart": [f"ExecStart={_quoted(sys.executable)} {arguments}"],
-        "ReadWritePaths": [*(x for each in folders for x in _writable(each, user))]
-        or ["ReadWritePaths="],
-        "UMask": [
-            *(
-                f"Environment={_quoted(f'{k}={os.environ[k]}')}"
-                for k in PASSED_ON
-                if k in os.environ
-            ),
-            "UMask=0027",
-        ],
+        "ReadWritePaths": writable or ["ReadWritePaths="],
+        "UMask": [*(f"Environment={each}" for each in passed_on), "UMask=0027"],
     }
     shared = (config, Path(sys.executable), *folders)
     if any(path.is_relative_to(tmp) for path in shared for tmp in ("/tmp", "/var/tmp")):
-        lines["PrivateTmp"] = [
-            "# A private /tmp would hide the files above.",
-            "ReadWritePaths=/tmp",
-        ]
+        lines["PrivateTmp"] = ["# A private /tmp would hide the files above.\nReadWritePaths=/tmp"]
     return re.sub(r"(?m)^(\w+)=.*$", lambda line: "\n".join(lines.get(line[1], [line[0]])), text)
 
 

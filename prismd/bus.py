@@ -1,16 +1,27 @@
 """ZMQ sockets, opened so that a bad address is one clear error."""
 
 import socket as sockets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import zmq
 
 from prismd.errors import InputError
+from prismd.keys import as_station
 
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:7450"
 
 Socket = zmq.Socket[bytes]
+
+
+@contextmanager
+def opened(kind: int, **options: int) -> Iterator[Socket]:
+    """A socket in a context of its own. Unless told to `linger`, closing drops what is unsent."""
+    with zmq.Context() as context, context.socket(kind) as socket:
+        for name, value in {"linger": 0, **options}.items():
+            setattr(socket, name, value)
+        yield socket
 
 
 def bind(socket: Socket, endpoint: str) -> None:
@@ -23,7 +34,12 @@ def bind(socket: Socket, endpoint: str) -> None:
     _attach(socket, socket.bind, "listen on", endpoint)
 
 
-def connect(socket: Socket, endpoint: str) -> None:
+def connect(socket: Socket, endpoint: str, keys: Path | None = None) -> None:
+    """`keys` is a station's folder. A link that dies unannounced is made again."""
+    socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, 3
+    socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = 3
+    if keys:
+        as_station(socket, keys)
     _attach(socket, socket.connect, "connect to", endpoint)
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import zmq.auth
 
-from prismd.bus import Socket
 from prismd.errors import InputError
 
 RIG = "rig"
@@ -38,7 +37,7 @@ def make_keys(folder: Path, station: str) -> None:
         os.umask(usual)
 
 
-def as_station(socket: Socket, folder: Path) -> None:
+def as_station(socket: zmq.Socket[bytes], folder: Path) -> None:
     """Call it before connecting."""
     secrets = [each for each in folder.glob("*.key_secret") if each.stem != RIG]
     if len(secrets) != 1:
@@ -48,8 +47,8 @@ def as_station(socket: Socket, folder: Path) -> None:
 
 
 @contextmanager
-def as_rig(socket: Socket, folder: Path) -> Iterator[None]:
-    """Endpoints bound from now on admit the stations alone. Close the socket before leaving."""
+def as_rig(socket: zmq.Socket[bytes], folder: Path) -> Iterator[None]:
+    """Endpoints bound from now on admit the stations alone. Leaving closes the socket."""
     from zmq.auth.thread import ThreadAuthenticator
 
     socket.curve_publickey, socket.curve_secretkey = _pair(folder / f"{RIG}.key_secret")
@@ -61,6 +60,7 @@ def as_rig(socket: Socket, folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        socket.close()
         authenticator.stop()
 
 

@@ -185,18 +185,10 @@ class _LogCursor:
 def _messages(
     endpoint: str, keys: str | os.PathLike[str] | None, timeout_s: float | None, place: _LogCursor
 ) -> Generator[Detection | Gap | None, None, None]:
-    with zmq.Context() as context, context.socket(zmq.SUB) as socket:
-        socket.linger = 0
-        # So that a link that died unannounced is made again.
-        socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, 3
-        socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = 3
-        if keys:
-            from prismd.keys import as_station
-
-            as_station(socket, Path(keys))
+    with bus.opened(zmq.SUB) as socket:
         for topic in wire.HEARTBEAT, b"gap/", b"detection/":
             socket.subscribe(topic)
-        bus.connect(socket, endpoint)
+        bus.connect(socket, endpoint, Path(keys) if keys else None)
         if socket.poll(CONNECT_MS):
             place.first_heard = time.monotonic()
         yield None

@@ -16,7 +16,8 @@ from prismd.text import printable
 VERSION = 1
 MAX_ARRAY_BYTES = 10**9
 _STAMP = b'{"version":%d,' % VERSION
-
+_MALFORMED = ValueError, TypeError, IndexError, SyntaxError, RecursionError, OverflowError
+"""What msgspec and numpy raise for bytes that are no message."""
 
 HEARTBEAT = b"heartbeat/"
 AGAIN = b"again/"
@@ -138,18 +139,10 @@ def decode(parts: Sequence[Any]) -> Message:
         if isinstance(message, Frame) and sensor:
             message = replace(message, sensor=_sensor(sensor))
         if isinstance(message, Frame | Scores):
-            message = replace(
-                message, data=_array(msgspec.convert(message.data, ArrayLayout), parts[2])
-            )
+            layout = msgspec.convert(message.data, ArrayLayout)
+            message = replace(message, data=_array(layout, parts[2]))
             _check_shape(message)
-    except (
-        ValueError,
-        TypeError,
-        IndexError,
-        SyntaxError,
-        RecursionError,
-        OverflowError,
-    ) as error:
+    except _MALFORMED as error:
         raise InputError(f"unreadable message: {error}") from None
     return message
 

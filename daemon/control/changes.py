@@ -1,11 +1,11 @@
 """`prismd ctl set`: finding the stage or camera that is meant, and its new settings."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from prismd.daemon.control import requests
 from prismd.daemon.hosting.supervisor import Supervisor
-from prismd.daemon.recording.bundle import Bundle
+from prismd.daemon.recording.bundle import Bundle, readable
 from prismd.daemon.state import DaemonState
 from prismd.daemon.stream.source_pipeline import SourcePipeline
 from prismd.drivers.cameras.metering import CameraDriver
@@ -16,17 +16,10 @@ from prismd.settings import suggest, validated
 CAMERA_KEYS = {"exposure_us", "band_exposure_us", "auto_exposure", "max_auto_exposure_us"}
 
 
-class ChangedCamera(NamedTuple):
-    """Stands for a pipeline in the answer."""
-
-    name: str
-    bundles: list[Bundle]
-
-
 def change(
     daemon: DaemonState, request: requests.Set, done: Callable[[str], None] | None
-) -> tuple[SourcePipeline | ChangedCamera, int]:
-    """Order it, and say of which stage. `done` is as in `SourcePipeline.changing`."""
+) -> dict[str, Any]:
+    """Order it, and say what it changes. `done` is as in `SourcePipeline.changing`."""
     if request.source and request.source not in daemon.pipelines:
         raise InputError(f"unknown source; {suggest(request.source, [*daemon.pipelines])}")
     cameras = [
@@ -40,9 +33,8 @@ def change(
         if len(cameras) > 1:
             raise InputError(f"several sources have a camera; add --source {' or '.join(cameras)}")
         if cameras:
-            return ChangedCamera(
-                cameras[0], [_expose(daemon.supervisors[cameras[0]], request, done)]
-            ), 0
+            exposures = _expose(daemon.supervisors[cameras[0]], request, done)
+            return {"source": cameras[0], "stage": 0, "settings": exposures}
     pipeline, index = _find_stage(daemon.pipelines, request)
     current = pipeline.bundles[index]
     settings = current.settings
@@ -52,12 +44,13 @@ def change(
         settings = _with(settings, key.split("."), value)
     changed = Bundle(settings, {**current.files, **request.files}).opened(daemon.place.folder)
     daemon.router.change(*pipeline.changing(index, changed, done))
-    return pipeline, index
+    now = readable(pipeline.bundles[index].settings)
+    return {"source": pipeline.name, "stage": index, "settings": now}
 
 
 def _expose(
     supervisor: Supervisor, request: requests.Set, done: Callable[[str], None] | None
-) -> Bundle:
+) -> dict[str, Any]:
     latest = [supervisor.driver, *(each for each, _ in supervisor.changes.copy())][-1]
     settings = latest.model_dump(mode="json")
     settings["auto_exposure"] &= "exposure_us" not in request.values
@@ -71,7 +64,7 @@ def _expose(
         raise InputError("each step of the plan states its own exposure_us; change the config")
     supervisor.changes.append((driver, done))
     shown = driver.model_dump(mode="json", include=CAMERA_KEYS)
-    return Bundle(shown | {"exposure_us": driver.camera.exposure_us}, {})
+    return shown | {"exposure_us": driver.camera.exposure_us}
 
 
 def _find_stage(

@@ -1,7 +1,8 @@
 """Finding a running daemon, and asking things of it."""
 
 import os
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,23 +29,22 @@ class Client:
     def is_local(self) -> bool:
         return isinstance(self.address, Path)
 
-    def ask(self, request: requests.Request) -> dict[str, Any]:
-        quick = isinstance(request, requests.Status | requests.Arm | requests.Disarm)
-        if not quick:
-            self.ask(requests.Status())
+    @contextmanager
+    def connected(self, name: str, **options: int) -> Iterator[bus.Socket]:
+        """A REQ socket. Of a local daemon's sockets, it leads to the one with this name."""
         with ExitStack() as stack:
             endpoint = self.address
             if isinstance(endpoint, Path):
-                short = stack.enter_context(instance.short_path(endpoint))
-                endpoint = f"ipc://{short / instance.CONTROL}"
-            socket = stack.enter_context(stack.enter_context(zmq.Context()).socket(zmq.REQ))
-            socket.linger = 0
-            socket.sndtimeo = socket.rcvtimeo = 1000 * (QUICK_S if quick else SLOW_S)
-            if self.keys:
-                from prismd.keys import as_station
+                endpoint = f"ipc://{stack.enter_context(instance.short_path(endpoint)) / name}"
+            socket = stack.enter_context(bus.opened(zmq.REQ, **options))
+            bus.connect(socket, endpoint, self.keys)
+            yield socket
 
-                as_station(socket, self.keys)
-            bus.connect(socket, endpoint)
+    def ask(self, request: requests.Request) -> dict[str, Any]:
+        if not (quick := isinstance(request, requests.Quick)):
+            self.ask(requests.Status())
+        wait_ms = 1000 * (QUICK_S if quick else SLOW_S)
+        with self.connected(instance.CONTROL, sndtimeo=wait_ms, rcvtimeo=wait_ms) as socket:
             try:
                 socket.send(msgspec.json.encode(request))
                 answer: dict[str, Any] = msgspec.json.decode(socket.recv())

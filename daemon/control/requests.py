@@ -55,4 +55,6 @@ class StopRecording(_Request):
     pass
 
 
-Request = Status | Arm | Disarm | Set | Verdict | View | StartRecording | StopRecording
+Quick = Status | Arm | Disarm
+"""These are answered at once, and never wait behind the others."""
+Request = Quick | Set | Verdict | View | StartRecording | StopRecording

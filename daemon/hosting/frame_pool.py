@@ -19,7 +19,7 @@ ROOM_BYTES = 64 << 20
 MIN_SLOTS, MAX_SLOTS = 6, 256
 MIN_FRAME_BYTES, MAX_FRAME_BYTES = 32 << 10, 64 << 20
 _TAKEN = MAX_SLOTS
-"""After a flag for each slot comes the low byte of how many batches the daemon has taken."""
+"""After a flag for each slot comes the low byte of how many messages the daemon has taken."""
 
 Place = tuple[int, int, int]
 """A slot, and the start and length of the bytes in it."""

@@ -13,6 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from threading import Event, Thread
 from typing import Any
 
@@ -20,9 +21,10 @@ import msgspec
 import zmq
 
 from prismd import bus
-from prismd.daemon.hosting.batches import DEPTH, BatchSender
+from prismd.daemon.hosting.frame_bus import Sender
 from prismd.daemon.hosting.frame_pool import SharedFramePool
 from prismd.daemon.hosting.lease import LeaseClient
+from prismd.daemon.instance import short_path
 from prismd.daemon.systemd import log_to_stderr
 from prismd.drivers.bookmark import Bookmark, Resumable
 from prismd.drivers.driver import IDLE_S, Driver
@@ -36,7 +38,7 @@ CHANGED = "settings changed"
 
 
 class HostLink(LeaseClient):
-    def __init__(self, setup: dict[str, Any], sender: BatchSender) -> None:
+    def __init__(self, setup: dict[str, Any], sender: Sender) -> None:
         super().__init__(sockets.socket(fileno=setup["line"]))
         self.source: str = setup["source"]
         self.first_seq: int = setup["first_seq"]
@@ -51,15 +53,12 @@ class HostLink(LeaseClient):
                 apply(validated(Driver, json.loads(self.changes.popleft())))
             except InputError as error:
                 answer["error"] = explain(error)
-            self._sender.add(State(source=self.source, time_ns=0, name=CHANGED, values=answer))
+            self._sender.send(State(source=self.source, time_ns=0, name=CHANGED, values=answer))
 
     def wait(self, seconds: float) -> bool:
-        if seconds <= 0:
-            return not self.stop.is_set()
-        self._sender.flush()
         while seconds > IDLE_S and not self.stop.wait(IDLE_S):
             seconds -= IDLE_S
-            self._sender.send()
+            self._sender.notify()
         return not self.stop.wait(seconds)
 
 
@@ -79,10 +78,10 @@ def main() -> None:
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
         setup = json.loads(stdin.readline() or sys.exit(1))
     log_to_stderr(setup["source"])
-    with zmq.Context() as context, context.socket(zmq.PUSH) as socket:
-        socket.sndhwm, socket.sndbuf, socket.linger = DEPTH, 4 << 20, 0
-        bus.connect(socket, setup["endpoint"])
-        sender = BatchSender(socket, SharedFramePool(setup["pool"]))
+    path, queue = Path(setup["socket"]), {"sndhwm": setup["depth"], "sndbuf": 4 << 20}
+    with short_path(path.parent) as folder, bus.opened(zmq.PUSH, **queue) as socket:
+        bus.connect(socket, f"ipc://{folder / path.name}")
+        sender = Sender(socket, SharedFramePool(setup["pool"]))
         link = HostLink(setup, sender)
         begin, released = Event(), Event()
         # From a thread, since the interrupted code may hold the event's lock.
@@ -101,10 +100,10 @@ def main() -> None:
                 messages = driver.messages(link)
             with closing(messages):
                 for message in messages:
-                    sender.add(message)
-            sender.send("stopped" if link.stop.is_set() else "end")
+                    sender.send(message)
+            sender.notify("stopped" if link.stop.is_set() else "end")
         except Exception as error:
-            sender.send("refused" if isinstance(error, InputError) else "failed", explain(error))
+            sender.notify("refused" if isinstance(error, InputError) else "failed", explain(error))
         released.wait()  # ZMQ would discard whatever the daemon has not yet read
 
 

@@ -11,15 +11,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event, Thread
+from typing import Any
 
-import msgspec
 import zmq
 
-from prismd import bus
 from prismd.daemon.arming import Arming
-from prismd.daemon.hosting import batches, frame_pool, host, lease
-from prismd.daemon.instance import short_path
-from prismd.drivers.bookmark import Bookmark
+from prismd.daemon.hosting import frame_bus, frame_pool, host, lease
+from prismd.daemon.instance import listening
 from prismd.drivers.driver import Driver
 from prismd.errors import InputError
 from prismd.messages import Message
@@ -29,38 +27,22 @@ STOP_GRACE_S = 5.0
 
 
 class DriverFailedError(Exception):
-    """The driver hung, or its process died."""
-
-
-class DriverRaisedError(DriverFailedError):
-    """The driver raised an error."""
-
-
-class DriverRefusedError(DriverRaisedError):
-    """The driver raised `InputError`."""
+    def __init__(self, cause: str, ending: frame_bus.Ending | None = None) -> None:
+        """There is an `ending` if the driver raised an error, and none if it hung or died."""
+        super().__init__(cause)
+        self.ending = ending
 
 
 class DriverProcess:
     """It loads at once, and opens its device when `messages` is called."""
 
-    def __init__(
-        self,
-        source: str,
-        driver: Driver,
-        first_seq: int,
-        bookmark: Bookmark,
-        path: Path,
-        arming: Arming,
-    ) -> None:
-        self.driver = driver
+    def __init__(self, driver: Driver, path: Path, arming: Arming, setup: dict[str, Any]) -> None:
+        """`path` is for its socket. `setup` has its `source`, `first_seq` and `bookmark`."""
+        self.driver, source = driver, setup["source"]
+        depth = frame_bus.FILE_DEPTH if driver.can_wait else frame_bus.LIVE_DEPTH
         with ExitStack() as stack, ExitStack() as handed_over:
-            folder = stack.enter_context(short_path(path.parent))
-            context = stack.enter_context(zmq.Context())
-            self._socket = stack.enter_context(context.socket(zmq.PULL))
-            self._socket.rcvhwm, self._socket.rcvtimeo = batches.DEPTH, int(1000 * POLL_S)
-            endpoint = f"ipc://{folder / path.name}"
-            bus.bind(self._socket, endpoint)
-            path.chmod(0o600)
+            self._socket = stack.enter_context(listening(zmq.PULL, path, rcvhwm=depth))
+            self._socket.rcvtimeo = int(1000 * POLL_S)
             memory = frame_pool.create()
             handed_over.callback(os.close, memory)
             self._pool = frame_pool.SharedFramePool(memory)
@@ -72,15 +54,10 @@ class DriverProcess:
                 [sys.executable, "-P", "-m", host.__name__],
                 stdin=subprocess.PIPE,
                 process_group=0,
-                pass_fds=(int(folder.name), memory, theirs.fileno()),
+                pass_fds=(memory, theirs.fileno()),
             )
             stack.callback(self._end)
-            setup = {"source": source, "first_seq": first_seq, "endpoint": endpoint}
-            setup |= {
-                "pool": memory,
-                "line": theirs.fileno(),
-                "bookmark": msgspec.to_builtins(bookmark),
-            }
+            setup |= {"socket": str(path), "depth": depth, "pool": memory, "line": theirs.fileno()}
             self._tell(json.dumps(setup | {"driver": driver.model_dump(mode="json")}))
             self.pid, self.close = self._process.pid, stack.pop_all().close
 
@@ -96,7 +73,7 @@ class DriverProcess:
             if stopping and not self.driver.can_wait and time.monotonic() > deadline:
                 raise DriverFailedError("the driver did not stop when told to")
             try:
-                batch, messages = batches.receive(self._socket, self._pool)
+                sent = frame_bus.receive(self._socket, self._pool)
             except zmq.Again:
                 silent += POLL_S  # not by the clock, which runs on while the daemon stands still
                 if silent > patience:
@@ -108,16 +85,14 @@ class DriverProcess:
                 how = signal.strsignal(-status) if status < 0 else f"status {status}"
                 raise DriverFailedError(f"the driver died ({how})") from None
             silent = 0
-            yield from messages
-            if batch.items:
+            if not isinstance(sent, frame_bus.Notice):
                 patience = self.driver.silence_s
-            if batch.ending == "failed":
-                raise DriverRaisedError(batch.cause)
-            if batch.ending == "refused":
-                raise DriverRefusedError(batch.cause)
-            if batch.ending == "stopped" and not stop.wait(POLL_S):
+                yield sent
+            elif sent.ending in ("failed", "refused"):
+                raise DriverFailedError(sent.cause, sent.ending)
+            elif sent.ending == "stopped" and not stop.wait(POLL_S):
                 raise DriverFailedError("the driver was terminated")
-            if batch.ending:
+            elif sent.ending:
                 return
 
     def change(self, driver: Driver) -> None:

@@ -4,18 +4,14 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from threading import Event
 
+from msgspec import to_builtins
+
 from prismd.daemon.arming import Arming
 from prismd.daemon.hosting.host import CHANGED
-from prismd.daemon.hosting.process import (
-    DriverFailedError,
-    DriverProcess,
-    DriverRaisedError,
-    DriverRefusedError,
-)
+from prismd.daemon.hosting.process import DriverFailedError, DriverProcess
 from prismd.daemon.stream.router import InputRouter
 from prismd.drivers.bookmark import STATE_NAME, Bookmark
 from prismd.drivers.driver import Driver
@@ -56,8 +52,7 @@ class Supervisor:
 
     @property
     def pid(self) -> int | None:
-        process = self._process
-        return process.pid if process else None
+        return process.pid if (process := self._process) else None
 
     def run(self, stop: Event) -> None:
         """Until the driver ends or `stop` is set. `InputError` says that a restart won't help."""
@@ -84,32 +79,31 @@ class Supervisor:
         self._process = None
 
     def _spawn(self) -> DriverProcess:
-        first_seq = self._router.expected[self._source]
-        return DriverProcess(
-            self._source, self.driver, first_seq, self.bookmark, self._socket, self._arming
-        )
+        setup = {"source": self._source, "bookmark": to_builtins(self.bookmark)}
+        setup["first_seq"] = self._router.expected[self._source]
+        return DriverProcess(self.driver, self._socket, self._arming, setup)
 
     def _listen(self, stop: Event) -> None:
-        with closing(self):
-            try:
-                try:
-                    self._process = self._process or self._spawn()
-                except OSError as error:
-                    raise DriverFailedError(f"cannot start the driver: {explain(error)}") from None
-                self._forward(self._process, stop)
-            except DriverFailedError as error:
-                self._arming.disarm(f"{self._source}: {error}")
-                # One gap stands for an outage, however many attempts it takes to end it.
-                if self._working_since or str(error) != self.error:
-                    self._router.report_loss(self._source, str(error))
-                self.state, self.error = "restarting", str(error)
-                raise
-            finally:
-                if self.driver.emits:
-                    self._arming.disarm(f"the driver of {self._source} has ended")
+        try:
+            self._forward(stop)
             self.state = "ended"
+        except DriverFailedError as error:
+            self._arming.disarm(f"{self._source}: {error}")
+            # One gap stands for an outage, however many attempts it takes to end it.
+            if self._working_since or str(error) != self.error:
+                self._router.report_loss(self._source, str(error))
+            self.state, self.error = "restarting", str(error)
+            raise
+        finally:
+            if self.driver.emits:
+                self._arming.disarm(f"the driver of {self._source} has ended")
+            self.close()
 
-    def _forward(self, process: DriverProcess, stop: Event) -> None:
+    def _forward(self, stop: Event) -> None:
+        try:
+            process = self._process = self._process or self._spawn()
+        except OSError as error:
+            raise DriverFailedError(f"cannot start the driver: {explain(error)}") from None
         asked = False
         for message in process.messages(stop):
             if isinstance(message, State) and message.name == CHANGED:
@@ -147,7 +141,6 @@ class Supervisor:
 
     def _is_hopeless(self, error: DriverFailedError) -> bool:
         if not self._live:
-            return isinstance(error, DriverRaisedError) or self.restarts >= REPLAY_RESTARTS
+            return bool(error.ending) or self.restarts >= REPLAY_RESTARTS
         # A device may be plugged in yet, but files that were wrong from the start will stay so.
-        refused = isinstance(error, DriverRefusedError)
-        return refused and self.driver.can_wait and not self._had_frames
+        return error.ending == "refused" and self.driver.can_wait and not self._had_frames

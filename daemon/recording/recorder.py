@@ -37,12 +37,6 @@ Describe = Callable[[], tuple[dict[str, SourceHeader], Mapping[str, bytes]]]
 """The sources as they are now, and the files that their stages name."""
 
 
-def _reserve_bytes(settings: RecordSettings, folder: Path) -> float:
-    if settings.reserve_mb is not None:
-        return settings.reserve_mb * 1e6
-    return min(1e9, 0.05 * shutil.disk_usage(folder).total)
-
-
 class Recorder:
     """The current recording, if there is one. Any thread may add to it."""
 
@@ -181,9 +175,11 @@ class RecordingSession:
         except Exception as error:
             self._fail(error)
         try:
-            self._end_part(wait=True)
+            self._end_part()
         except OSError as error:
             self._fail(error)
+        if self._syncing.is_alive():
+            self._syncing.join()
 
     def _write_some(self) -> None:
         assert self._writer
@@ -202,8 +198,9 @@ class RecordingSession:
             self._changed.notify_all()
         if batch or files:
             self._check_reserve(size)
-            if self._in_parts and self._filled and self._filled + size > self._part_bytes:
-                self._end_part(wait=False)
+            is_full = self._filled and self._filled + size > self._settings.part_mb * 1e6
+            if self._in_parts and is_full:
+                self._end_part()
                 self._next_part()
             self._append(batch, files)
         if self._unsynced and not self._syncing.is_alive():
@@ -235,10 +232,6 @@ class RecordingSession:
         waited_s = (self._epoch_ns + time.monotonic_ns() - received_ns) / 1e9
         return waited_s > LAG_S or self._queued > LAG_BYTES or self._stages_lag()
 
-    @property
-    def _part_bytes(self) -> float:
-        return self._settings.part_mb * 1e6
-
     def _next_part(self) -> None:
         self._part += 1
         sources, files = self._describe()
@@ -254,21 +247,18 @@ class RecordingSession:
         )
         if self._in_parts:
             self.path = self.folder / f"{self._name}-{self._part:04d}.mcap"
-        attachments = {HEADER_NAME: without_password(wire.json(header).decode()).encode(), **files}
-        self._writer = Writer(
-            self.path, [*map(Attachment._make, attachments.items())], time.time_ns()
-        )
+        described = Attachment(HEADER_NAME, without_password(wire.json(header).decode()).encode())
+        attachments = [described, *map(Attachment._make, files.items())]
+        self._writer = Writer(self.path, attachments, time.time_ns())
         self.bytes += self._writer.size
         self._filled, self._unsynced = 0, True
 
-    def _end_part(self, wait: bool) -> None:
+    def _end_part(self) -> None:
         writer, self._writer = self._writer, None
         if writer:
             with writer.file:
                 writer.finish()
                 self._sync(os.dup(writer.file.fileno()))
-        if wait and self._syncing.is_alive():
-            self._syncing.join()
 
     def _sync(self, descriptor: int) -> None:
         """Guard against a loss of power, without holding up the writing."""
@@ -287,11 +277,12 @@ class RecordingSession:
         self._syncing.start()
 
     def _check_reserve(self, size: int) -> None:
-        reserve = _reserve_bytes(self._settings, self.folder)
-        if shutil.disk_usage(self.folder).free - size < reserve:
-            raise OSError(
-                errno.ENOSPC, f"the disk is full, but for its reserve of {reserve / 1e6:,.0f} MB"
-            )
+        disk, reserve_mb = shutil.disk_usage(self.folder), self._settings.reserve_mb
+        if reserve_mb is None:
+            reserve_mb = min(1_000, 0.05 * disk.total / 1e6)
+        if disk.free - size < reserve_mb * 1e6:
+            cause = f"the disk is full, but for its reserve of {reserve_mb:,.0f} MB"
+            raise OSError(errno.ENOSPC, cause)
 
     def _fail(self, error: Exception, quietly: bool = False) -> None:
         with self._changed:

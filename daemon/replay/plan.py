@@ -81,7 +81,7 @@ def of_recording(
         return stage | {key: changes[key] for key in changes.keys() & _keys(stage)}
 
     if rig:
-        stages = _matched(_stages(rig), playback)
+        stages = _matched(rig, playback)
     else:
         stages, playback.adapt = {each: playback.stages(each) for each in playback.sources()}, adapt
     known = {key for tables in stages.values() for stage in tables for key in _keys(stage)}
@@ -137,9 +137,8 @@ class ResultFolders:
         """A run that fails before its first result leaves the earlier ones alone."""
         self._run.begin()
         for name, own in self._own.items():
-            results = ResultFolder(
-                own, self._plan.grid, False, self._plan.first_frames.get(name, 0)
-            )
+            first_line = self._plan.first_frames.get(name, 0)
+            results = ResultFolder(own, self._plan.grid, first_line=first_line)
             self._folders[name] = self._stack.enter_context(closing(results))
         if len(self._own) > 1:
             for kind, name in (Detection, "detections.jsonl"), (Gap, "gaps.jsonl"):
@@ -147,16 +146,10 @@ class ResultFolders:
                 self._logs[kind] = self._stack.enter_context(log)
 
 
-def _stages(rig: Rig) -> dict[str, list[Table]]:
-    return {
-        name: [stage.model_dump() for stage in source.stages]
-        for name, source in rig.sources.items()
-        if source.stages
-    }
-
-
-def _matched(stages: dict[str, list[Table]], playback: Playback) -> dict[str, list[Table]]:
-    """Sources are matched by name, unless there is only one way to match them."""
+def _matched(rig: Rig, playback: Playback) -> dict[str, list[Table]]:
+    """The rig's stages. Sources are matched by name, unless there is only one way to match them."""
+    staged = {name: source.stages for name, source in rig.sources.items() if source.stages}
+    stages = {name: [stage.model_dump() for stage in own] for name, own in staged.items()}
     recorded = playback.sources()
     if stages.keys() <= set(recorded):
         return stages

@@ -14,6 +14,7 @@ import zmq
 from prismd import bus, wire
 from prismd.daemon.config import Remote
 from prismd.daemon.stream.detection_log import DetectionLog
+from prismd.keys import as_rig
 from prismd.messages import Detection, Gap
 
 log = logging.getLogger(__name__)
@@ -42,8 +43,7 @@ class Publisher:
         self._answered: dict[bytes, str] = {}
         self._sent = 0
         with ExitStack() as stack:
-            context = stack.enter_context(zmq.Context())
-            self._socket = stack.enter_context(context.socket(zmq.XPUB))
+            self._socket = stack.enter_context(bus.opened(zmq.XPUB))
             self._socket.sndhwm, self._socket.maxmsgsize = BACKLOG, 1_024
             self._socket.linger, self._socket.xpub_verbose = round(1000 * LINGER_S), True
             if endpoint:
@@ -51,12 +51,9 @@ class Publisher:
                 if not re.match(r"ipc://|tcp://(127\.|lo:|\[::1\])", endpoint):
                     log.warning("anyone who can reach %s can listen; [remote] uses keys", endpoint)
             if remote and remote.publish:
-                from prismd.keys import as_rig
-
                 stack.enter_context(as_rig(self._socket, remote.keys))
-                stack.callback(self._socket.close)
                 self._bind(remote.publish)
-            self._stack = stack.pop_all()
+            self.close = stack.pop_all().close
 
     def start(self, detection_log: DetectionLog, problems: Callable[[], list[str]]) -> None:
         self._log, self._problems = detection_log, problems
@@ -81,9 +78,6 @@ class Publisher:
                 time.sleep(0.05)
             self._closing.set()
             self._thread.join()
-
-    def close(self) -> None:
-        self._stack.close()
 
     def _bind(self, endpoint: str) -> None:
         bus.bind(self._socket, endpoint)

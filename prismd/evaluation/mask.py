@@ -62,19 +62,18 @@ def _check_size(path: Path, shape: tuple[int, ...], cube: Cube) -> None:
 
 def _levels(path: Path, cube: Cube) -> Array:
     """(lines, samples): the brightest channel, dimmed where transparent; NaN without data."""
-    channels = (_picture if path.suffix.lower() in PICTURES else _raster)(path, cube)
+    if path.suffix.lower() in PICTURES:
+        planes, _ = read_image(path, alpha=True)
+        _check_size(path, planes.shape[1:], cube)
+        channels = np.moveaxis(planes, 0, 2).astype(np.float32)
+    else:
+        channels = _raster(path, cube)
     if channels.shape[2] in (2, 4):
         opacity = channels[..., -1]
         if opacity.min() < opacity.max() / 2 and not channels[..., :-1].any():
             return opacity  # black ink on a transparent layer
         return np.asarray(channels[..., :-1].max(2) * opacity / max(opacity.max(), 1))
     return np.asarray(channels.max(2))
-
-
-def _picture(path: Path, cube: Cube) -> Array:
-    planes, _ = read_image(path, alpha=True)
-    _check_size(path, planes.shape[1:], cube)
-    return np.moveaxis(planes, 0, 2).astype(np.float32)
 
 
 def _raster(path: Path, cube: Cube) -> Array:

@@ -34,10 +34,8 @@ def roc(outcomes: Sequence[MethodResult], title: str, path: Path) -> None:
         # Tied scores make a straight piece, which a logarithmic axis has to bend.
         extra = np.setdiff1d(np.geomspace(edge, 1, 200), rates)
         at = np.searchsorted(rates, extra)
-        rates, recall = (
-            np.insert(rates, at, extra),
-            np.insert(recall, at, np.interp(extra, rates, recall)),
-        )
+        recall = np.insert(recall, at, np.interp(extra, rates, recall))
+        rates = np.insert(rates, at, extra)
         label = f"{each.figures.method}  {each.figures.auc:.4f}"
         axes.semilogx(rates.clip(edge), recall, label=label, **_style(place))
     axes.set_xlim(edge, 1)

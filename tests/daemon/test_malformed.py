@@ -1,6 +1,7 @@
 """Whatever arrives on a socket, or lies in a log or a config, is used or refused with a cause."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 
 import msgspec
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from prismd import subscriber, wire
 from prismd.cli.shipped import FOLDER, copy_config
 from prismd.daemon.config import load_rig
-from prismd.daemon.hosting import batches, frame_pool
+from prismd.daemon.hosting import frame_bus, frame_pool
 from prismd.daemon.recording.recorder import Recorder
 from prismd.daemon.stream.detection_log import DetectionLog
 from prismd.daemon.stream.dispatcher import OutputDispatcher
@@ -50,8 +51,8 @@ def damaged(draw, *originals):
 
 
 @pytest.fixture
-def frame_bus():
-    """The driver's socket and sender, and a function that gives the daemon's next messages."""
+def ends():
+    """The driver's socket and sender, and a function that gives the daemon's next message."""
     memory = frame_pool.create()
     ours, theirs = frame_pool.SharedFramePool(memory), frame_pool.SharedFramePool(memory)
     os.close(memory)
@@ -62,37 +63,46 @@ def frame_bus():
     ):
         pull.bind("inproc://frames")
         push.connect("inproc://frames")
-        yield push, batches.BatchSender(push, theirs), lambda: [*batches.receive(pull, ours)[1]]
+        yield push, frame_bus.Sender(push, theirs), lambda: frame_bus.receive(pull, ours)
 
 
 @settings(max_examples=300)
 @given(st.data())
-def test_a_damaged_parcel_gives_messages_or_errors(frame_bus, data):
-    push, _, receive = frame_bus
+def test_a_damaged_message_from_a_driver_gives_a_message_or_an_error(ends, data):
+    push, _, receive = ends
     _, body, array = wire.encode(FRAME)
     number = st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 60)
-    place = data.draw(st.just(bytes(array)) | st.none() | number | st.tuples(*[number] * 3))
-    batch = msgspec.msgpack.encode([[(data.draw(damaged(body) | st.just(body)), place)]])
-    push.send(data.draw(damaged(batch) | st.just(batch)))
-    for each in receive():
-        assert isinstance(each, InputError | Message)
-        assert not isinstance(each, Frame) or each.data.nbytes == FRAME.data.nbytes
+    place = data.draw(st.none() | number | st.tuples(*[number] * 3))
+    first = msgspec.msgpack.encode((data.draw(damaged(body) | st.just(body)), place))
+    parts = data.draw(st.sampled_from([[], [bytes(array)]]))
+    push.send_multipart([data.draw(damaged(first) | st.just(first)), *parts])
+    got = receive()
+    assert isinstance(got, InputError | Message | frame_bus.Notice)
+    assert not isinstance(got, Frame) or got.data.nbytes == FRAME.data.nbytes
 
 
 @pytest.mark.parametrize("can_wait", [False, True])
-def test_frames_of_any_size_cross_the_bus_in_order(frame_bus, monkeypatch, can_wait):
+def test_frames_of_any_size_cross_the_bus_in_order(ends, monkeypatch, can_wait):
     monkeypatch.setattr(frame_pool, "MAX_FRAME_BYTES", 100_000)
-    monkeypatch.setattr(batches, "DEPTH", 99)
-    _, sender, receive = frame_bus
+    _, sender, receive = ends
     sender.can_wait = can_wait
     sent = [np.full((rows, 100), n, "f4") for n, rows in enumerate([1, 200, 900, 1, 900, 200])]
     for data in sent:
-        sender.add(replace(FRAME, data=data))
-    sender.flush()
-    got = []
-    while len(got) < len(sent):
-        got += receive()
+        sender.send(replace(FRAME, data=data))
+    got = [receive() for _ in sent]
     assert all(np.array_equal(frame.data, data) for frame, data in zip(got, sent, strict=True))
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 128), (10_000, 4)])
+def test_a_driver_that_reads_files_waits_for_the_daemon(ends, rows, depth):
+    _, sender, receive = ends
+    sender.can_wait, frame = True, replace(FRAME, data=np.zeros((rows, 100), "f4"))
+    with ThreadPoolExecutor(1) as thread:
+        *sent, last = [thread.submit(sender.send, frame) for _ in range(depth)]
+        assert not wait(sent, 60).not_done
+        assert wait([last], 0.1).not_done
+        receive()
+        last.result(60)
 
 
 @pytest.mark.parametrize(
@@ -104,9 +114,9 @@ def test_a_frame_that_does_not_fit_its_layout_is_refused(shape, layout):
         wire.decode(wire.encode(replace(FRAME, data=np.ones(shape), sensor=Sensor(layout=layout))))
 
 
-def test_a_frame_above_the_limit_is_refused_before_it_is_copied(frame_bus):
+def test_a_frame_above_the_limit_is_refused_before_it_is_copied(ends):
     with pytest.raises(InputError, match="1 GB"):
-        frame_bus[1].add(replace(FRAME, data=np.broadcast_to(np.float32(0), (10**6, 10**6))))
+        ends[1].send(replace(FRAME, data=np.broadcast_to(np.float32(0), (10**6, 10**6))))
 
 
 @pytest.mark.parametrize("score", [np.float32(2), np.inf, -np.inf, np.nan])

@@ -44,8 +44,7 @@ def evaluate_chain(
             counts[outcomes.get(on[0].label, "wrong class") if on else "missed"] += 1
             false -= {each.track for each in on if name in optics}
         counts["false cat-eyes"] += len(false)
-        found.append(
-            np.reshape([(*x.box, x.score, numbers.get(x.label, -1)) for x in seen], (-1, 6))
-        )
+        rows = [(*each.box, each.score, numbers.get(each.label, -1)) for each in seen]
+        found.append(np.reshape(rows, (-1, 6)))
         truth.append(objects)
     return mean_average_precision(found, truth, dataset.names), counts

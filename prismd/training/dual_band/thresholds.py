@@ -26,9 +26,8 @@ MIN_GAIN = 0.01
 def set_thresholds(classifier: Path, network: Path, dataset: Dataset, out: Path) -> str:
     """Write the classifier to `out` with thresholds that suit the network, and return a report."""
     card = Classifier(classifier).card
-    scenes = read_examples(
-        dataset, labelled_images(dataset, "val"), CandidateNetwork(network, card.labels)
-    )
+    images = labelled_images(dataset, "val")
+    scenes = read_examples(dataset, images, CandidateNetwork(network, card.labels))
     order = [card.labels.index(name) if name in card.labels else -1 for name in dataset.names]
     for scene in scenes:
         scene.truth[:, 4] = np.take(order, scene.truth[:, 4].astype(int))

@@ -113,9 +113,8 @@ def _search_all(
     seconds /= math.ceil(len(jobs) / THREADS)
     is_cat_eye = card.is_cat_eye()
     searches = (delayed(search)(fit, is_cat_eye, families, seconds) for _, fit, _ in jobs)
-    results = progress(
-        "searching", len(jobs), "search", Parallel(THREADS, return_as="generator")(searches)
-    )
+    finished = Parallel(THREADS, return_as="generator")(searches)
+    results = progress("searching", len(jobs), "search", finished)
     for (each, _, test), fitted in zip(jobs, results, strict=True):
         if fitted and test:
             presets = fitted.probabilities(test.features, len(card.labels))

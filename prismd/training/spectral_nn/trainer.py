@@ -97,10 +97,7 @@ def train_spectral(
         return Trained(len(marked), len(ground))
     mean = np.full(card.sensor_bands, np.nan)
     mean[scene.basis.bands] = marked.mean(0)
-    results = (
-        detect(cube, model=out),
-        detect(cube, spectrum or Spectrum(label, mean), "ace"),
-    )
+    results = detect(cube, model=out), detect(cube, spectrum or Spectrum(label, mean), "ace")
     ours, ace = (Curve.of(each.score, truth.within(box)).average_precision for each in results)
     return Trained(len(marked), len(ground), box, ours, ace)
 

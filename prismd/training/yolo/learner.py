@@ -81,17 +81,13 @@ class Learner:
             raise InputError(f"{path}: that run had {was}; give the same, or delete the file")
         for name, tensor in self._tensors().items():
             tensor.copy_(tensors.pop(name))
-        state = self._optimiser.state_dict()
+        weights = [each for group in self._optimiser.param_groups for each in group["params"]]
         for name, tensor in tensors.items():
             _, index, key = name.split(".")
-            like = self._optimiser_weights()[int(index)]
-            laid_out = tensor if key == "step" else torch.empty_like(like).copy_(tensor)
-            state["state"].setdefault(int(index), {})[key] = laid_out
-        self._optimiser.load_state_dict(state)
+            weight = weights[int(index)]
+            laid_out = tensor if key == "step" else torch.empty_like(weight).copy_(tensor)
+            self._optimiser.state[weight][key] = laid_out.to(self._device)
         self.step, self.seconds = header["step"], header["seconds"]
-
-    def _optimiser_weights(self) -> list[Tensor]:
-        return [each for group in self._optimiser.param_groups for each in group["params"]]
 
     def _tensors(self) -> dict[str, Tensor]:
         latest = self.network.state_dict(prefix="latest.")

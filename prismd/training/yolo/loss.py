@@ -80,9 +80,8 @@ def _side_loss(prediction: Prediction, wanted: Tensor) -> Tensor:
     distances = torch.cat([centres - wanted[:2], wanted[2:] - centres]) / strides
     places = (distances.transpose(0, 1)[:, None] - FIRST_BIN).clamp(0, BINS - 1.01)
     below, logs = places.long(), prediction.sides.log_softmax(1)
-    return -torch.lerp(logs.gather(1, below), logs.gather(1, below + 1), places - below).mean(
-        (1, 2)
-    )
+    blended = torch.lerp(logs.gather(1, below), logs.gather(1, below + 1), places - below)
+    return -blended.mean((1, 2))
 
 
 def _area(sides: Tensor) -> Tensor:

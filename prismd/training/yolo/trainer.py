@@ -81,10 +81,8 @@ class _TrainingRun:
         if self.val and not sum(len(dataset.labels(image)) for image in self.val):
             raise InputError(f"{dataset.file}: the 'val' images hold no labelled object")
         self._suits = suits = summarise(dataset, images)
-        design, self._size_px = (
-            _design(dataset, suits, recipe, start),
-            recipe.size_px or suits.size_px,
-        )
+        design = _design(dataset, suits, recipe, start)
+        self._size_px = recipe.size_px or suits.size_px
         crop_px, pieces = (recipe.crop_px, 1) if recipe.crop_px else _pieces(suits, self._size_px)
         torch.manual_seed(recipe.seed)
         network = YoloNetwork(design)
@@ -116,10 +114,8 @@ class _TrainingRun:
         with progress("training", 100, "%") as bar:
             bar.disable = self.rank > 0
             for batch in self._loader(range(learner.step, total)):
-                done = self._agreed(
-                    max(learner.step / total, learner.seconds / 60 / (recipe.minutes or math.inf))
-                )
-                if done >= 1:
+                time_used = learner.seconds / 60 / (recipe.minutes or math.inf)
+                if (done := self._agreed(max(learner.step / total, time_used))) >= 1:
                     return
                 seed = np.random.SeedSequence([recipe.seed, learner.step, self.rank])
                 torch.manual_seed(int(seed.generate_state(1)[0]))
@@ -173,22 +169,20 @@ class _TrainingRun:
 
 def _design(dataset: Dataset, suits: DataSummary, recipe: Recipe, start: Path | None) -> Design:
     if start:
-        card = read_card(start)
-        design = msgspec.structs.replace(card.design, classes=len(dataset.names))
+        design = msgspec.structs.replace(read_card(start).design, classes=len(dataset.names))
         for key in recipe.model_fields_set & {"architecture", "without", "width", "planes"}:
             if getattr(recipe, key) != getattr(design, key):
                 raise InputError(f"{start}: fine-tuning keeps its {key}, {getattr(design, key)}")
-    else:
-        planes = recipe.planes or suits.planes
-        design = Design(
-            architecture=recipe.architecture or ("pfod-net" if planes == PLANES else "yolov8n"),
-            channels=len(planes) or suits.channels,
-            classes=len(dataset.names),
-            planes=planes,
-            width=recipe.width,
-            without=recipe.without,
-        )
-    return design
+        return design
+    planes = recipe.planes or suits.planes
+    return Design(
+        architecture=recipe.architecture or ("pfod-net" if planes == PLANES else "yolov8n"),
+        channels=len(planes) or suits.channels,
+        classes=len(dataset.names),
+        planes=planes,
+        width=recipe.width,
+        without=recipe.without,
+    )
 
 
 def _pieces(suits: DataSummary, size_px: int) -> tuple[int, int]:

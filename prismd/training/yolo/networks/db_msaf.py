@@ -109,5 +109,4 @@ class DbMsaf(nn.Module):
         return self.neck.forward([fuse(torch.cat(level, 1)) for fuse, level in levels])
 
 
-def build(design: Design) -> nn.Module:
-    return DbMsaf(design)
+build = DbMsaf

@@ -145,26 +145,21 @@ class GhostBottleneck(nn.Module):
 
 
 class PfodNet(nn.Module):
-    def __init__(self, ptfe: PTFE | None, detector: Yolov8n) -> None:
+    def __init__(self, design: Design) -> None:
         super().__init__()
-        self.ptfe, self.detector = ptfe, detector
+        if "ptfe" not in design.without and design.planes != PLANES:
+            raise InputError(
+                "PFOD-Net's PTFE takes the planes i0, i45 and i90; give `planes` or `mosaic_deg` "
+                "in data.yaml, or train without ptfe"
+            )
+        pool = SPPF if "dcaspp" in design.without else DCASPP
+        ghost = partial(C2f, unit=GhostBottleneck, conv=GhostConv), GhostConv
+        detector = Yolov8n(design, pool, *(() if "ghost" in design.without else ghost))
+        self.ptfe, self.detector = None if "ptfe" in design.without else PTFE(), detector
 
     def forward(self, images: Tensor) -> list[Tensor]:
         stem = self.detector.stem
         return self.detector.after_stem(self.ptfe(images, stem) if self.ptfe else stem(images))
 
 
-def build(design: Design) -> nn.Module:
-    pool = SPPF if "dcaspp" in design.without else DCASPP
-    if "ghost" in design.without:
-        body = Yolov8n(design, pool)
-    else:
-        body = Yolov8n(design, pool, partial(C2f, unit=GhostBottleneck, conv=GhostConv), GhostConv)
-    if "ptfe" in design.without:
-        return PfodNet(None, body)
-    if design.planes != PLANES:
-        raise InputError(
-            "PFOD-Net's PTFE takes the planes i0, i45 and i90; give `planes` or `mosaic_deg` in "
-            "data.yaml, or train without ptfe"
-        )
-    return PfodNet(PTFE(), body)
+build = PfodNet

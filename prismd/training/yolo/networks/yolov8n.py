@@ -35,5 +35,4 @@ class Yolov8n(nn.Module):
         return self.neck.forward([p3, p4, self.p5(p4)])
 
 
-def build(design: Design) -> nn.Module:
-    return Yolov8n(design)
+build = Yolov8n
