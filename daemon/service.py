@@ -224,7 +224,8 @@ class Daemon:
                 self._errors.append(error)
                 self._begin_to_stop()
 
-        (thread := Thread(target=guarded, daemon=True)).start()
+        thread = Thread(target=guarded, daemon=True)
+        thread.start()
         return thread
 
     def _keep_syncing(self) -> None:

@@ -36,7 +36,8 @@ def unit_text(config: Path, rig: Rig, user: str) -> str:
     }
     shared = (config, Path(sys.executable), *folders)
     if any(path.is_relative_to(tmp) for path in shared for tmp in ("/tmp", "/var/tmp")):
-        lines["PrivateTmp"] = ["# A private /tmp would hide the files above.\nReadWritePaths=/tmp"]
+        reason = "# A private /tmp would hide the files above."
+        lines["PrivateTmp"] = [reason, "ReadWritePaths=/tmp"]
     return re.sub(r"(?m)^(\w+)=.*$", lambda line: "\n".join(lines.get(line[1], [line[0]])), text)
 
 

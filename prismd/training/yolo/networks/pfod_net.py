@@ -153,9 +153,11 @@ class PfodNet(nn.Module):
                 "in data.yaml, or train without ptfe"
             )
         pool = SPPF if "dcaspp" in design.without else DCASPP
-        ghost = partial(C2f, unit=GhostBottleneck, conv=GhostConv), GhostConv
-        detector = Yolov8n(design, pool, *(() if "ghost" in design.without else ghost))
-        self.ptfe, self.detector = None if "ptfe" in design.without else PTFE(), detector
+        ghost = {"mix": partial(C2f, unit=GhostBottleneck, conv=GhostConv), "conv": GhostConv}
+        neck: dict[str, Any] = {} if "ghost" in design.without else ghost
+        detector = Yolov8n(design, pool, **neck)
+        self.ptfe = None if "ptfe" in design.without else PTFE()
+        self.detector = detector
 
     def forward(self, images: Tensor) -> list[Tensor]:
         stem = self.detector.stem
