@@ -53,7 +53,8 @@ def test_a_page_has_real_commands_keys_and_links(page):
         except InputError as error:  # a fragment lacks tables and files, but names no wrong one
             assert not re.search("unknown (key|kind)", str(error)), block
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?(.*?)\)", page.read_text()):
-        assert (target := page.parent / link if link else page).exists(), link
+        target = page.parent / link if link else page
+        assert target.exists(), link
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

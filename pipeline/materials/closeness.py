@@ -55,7 +55,8 @@ class Surfaces:
         steps = _covariance(SHADE_STEP, COLOUR_STEP, len(bands), [POLARISATION_STEP] * 2)
         root = np.linalg.cholesky(steps + _texture(small, valid, 1)).astype(np.float32)
         small = np.tensordot(root, smoothed(np.tensordot(np.linalg.inv(root), small, 1), valid), 1)
-        small[-2] = cv2.magnitude(small[-2], small[-1])
+        # Not cv2.magnitude, whose last bit depends on where its output lies in memory.
+        small[-2] = np.sqrt(small[-2] ** 2 + small[-1] ** 2)
         self._features = small[:-1]
         self._texture = TEXTURE_WEIGHT * _texture(self._features, valid, TEXTURE_PX)
         np.copyto(self._features, np.nan, where=~valid)

@@ -13,6 +13,7 @@ from prismd.errors import InputError
 from prismd.evaluation.metrics import Curve
 from prismd.messages import Detection, Gap, Scores
 from prismd.pipeline.materials.bands import band_distances, choose_bands
+from prismd.pipeline.materials.closeness import Surfaces
 from prismd.pipeline.materials.find import MaterialOptions
 from prismd.pipeline.materials.priors import Prior, read_prior, write_prior
 from prismd.pipeline.materials.smoothing import smoothed
@@ -260,3 +261,12 @@ def test_on_real_objects_closeness_beats_the_colour_angle_and_reports_each_once(
         scores = found.score, real_scenes.colour_angle(images, target, 2.5)
         gains.append(np.subtract(*(Curve.of(each, truth).average_precision for each in scores)))
     assert min(gains) > 0 and np.mean(gains) > 0.1
+
+
+def test_closeness_does_not_depend_on_where_arrays_lie_in_memory():
+    """A replay must repeat it bit for bit."""
+    kept = []
+    for images in np.random.default_rng(0).random((20, 6, 31, 37), np.float32):
+        for size in range(8):
+            kept += np.empty(31 * 37 + 4 * size, np.float32), Surfaces(images, 4)._features
+        assert len({features.tobytes() for features in kept[-15::2]}) == 1
