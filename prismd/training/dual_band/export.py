@@ -66,7 +66,7 @@ def band_ratios(path: Path, source: str | None, region: Region | None) -> Array:
         (columns, rows), sensor = pair.size_px, pair.sensor
         x0, y0, x1, y1 = region or (columns // 4, rows // 4, 3 * columns // 4, 3 * rows // 4)
         if not (0 <= x0 <= x1 - TILE <= columns - TILE and 0 <= y0 <= y1 - TILE <= rows - TILE):
-            raise InputError(f"--region needs {TILE} pixels a side, within {columns} × {rows}")
+            raise InputError(f"--box needs {TILE} pixels a side, within {columns} × {rows}")
         if maker.setup["ambient"] == "false":
             raise InputError(f"{path}: daylight would count too; record with ambient = true")
         part = pair.data[:, y0:y1, x0:x1]

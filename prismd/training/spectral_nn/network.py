@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from prismd.progress import progress
@@ -46,8 +47,9 @@ def train(examples: Examples, epochs: int, seed: int) -> Perceptron:
     loss = nn.BCEWithLogitsLoss(pos_weight=torch.tensor((len(inputs) - targets) / targets))
     optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
     batches = torch.randint(len(inputs), (epochs * STEPS_AN_EPOCH, BATCH))
-    for batch in progress("training", len(batches), "step", batches):
-        optimiser.zero_grad()
-        loss(network.layers(inputs[batch]), (batch < targets).float()).backward()
-        optimiser.step()
+    with threadpool_limits(1, "openmp"):  # on steps so small, threads only wait for each other
+        for batch in progress("training", len(batches), "step", batches):
+            optimiser.zero_grad()
+            loss(network.layers(inputs[batch]), (batch < targets).float()).backward()
+            optimiser.step()
     return network.requires_grad_(False)
