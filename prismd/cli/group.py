@@ -1,10 +1,10 @@
-"""How a group of commands shows its help and reads its arguments."""
+"""How commands show their help and read their arguments."""
 
 import re
 from typing import Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 JOBS = {
     "Try it without a sensor": ["demo", "simulate-survey"],
@@ -47,6 +47,8 @@ class _Group(TyperGroup):
             with formatter.section(job):
                 formatter.write_dl([(n.ljust(width), self.commands[n].short_help) for n in names])
 
+
+class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         for at, name in reversed([*enumerate(args, 1)]):
             values = args[at : at + (count := COORDINATES.get(name, 0))]

@@ -11,7 +11,7 @@ from importlib import import_module
 
 import typer
 
-from prismd.cli.group import app
+from prismd.cli.group import Command, app
 from prismd.errors import InputError, explain
 
 
@@ -31,7 +31,7 @@ def group(package: str, wanted: str = "") -> typer.Typer:
         if isinstance(command, typer.Typer):
             commands.add_typer(command, name=name)
         else:
-            commands.command(name)(command)
+            commands.command(name, cls=Command)(command)
     return commands
 
 

@@ -28,8 +28,7 @@ def paths(command=CLI, path=()):
 def parsed(line):
     command, words = CLI, line.split()
     while hasattr(command, "commands"):
-        context = command.make_context("prismd", words)
-        command, words = command.commands[words[0]], context.args
+        command, words = command.commands[words[0]], words[1:]
     return command.make_context("prismd", words).params
 
 
