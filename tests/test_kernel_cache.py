@@ -126,7 +126,8 @@ import numpy as np, prismd
 from numba.core import event
 with event.install_recorder("numba:compile") as compiled:
     prismd.detect(np.random.default_rng(0).random((40, 40, 12)) + 1, np.arange(12.0) + 1)
-print(*{each.data["dispatcher"].__name__ for _, each in compiled.buffer})
+functions = {each.data["dispatcher"] for _, each in compiled.buffer}
+print(*(each.__name__ for each in functions if "no_cpython_wrapper" not in each.targetoptions))
 """
 
 
