@@ -189,12 +189,13 @@ def _first(builder: Any, count: Any) -> Any:
 
 @_on_rows(vector_type)
 def load(builder: Any, item: Any, _: Any) -> Any:
-    """array[row, column : column + LANES], of float32, uint16 or uint8 with contiguous rows."""
+    """array[row, column : column + LANES], of floats, uint16 or uint8 with contiguous rows."""
     return _floats(builder, builder.load(_lanes_at(builder, item), align=1))
 
 
 def _floats(builder: Any, lanes: Any) -> Any:
-    return lanes if lanes.type == REGISTER else builder.uitofp(lanes, REGISTER)
+    convert = builder.uitofp if isinstance(lanes.type.element, ir.IntType) else builder.fptrunc
+    return convert(lanes, REGISTER)
 
 
 @_on_rows(types.void, 1)

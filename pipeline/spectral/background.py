@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from functools import cached_property
+from math import inf
 from statistics import NormalDist
 
 import numpy as np
@@ -58,11 +59,8 @@ class Background:
 
     def solve_loaded(self, vectors: Array) -> Array:
         """The same, with `loading` added to the covariance."""
-        factor, solved = self.covariance + np.diag(self.loading), vectors.copy()
-        size = len(factor)
-        if not _lapack(_POSV, b"U", size, len(solved), factor, size, solved, size):
-            raise np.linalg.LinAlgError("the background has no variance")
-        return solved
+        whiten = _whitener(self.covariance + np.diag(self.loading), inf)
+        return np.asarray(vectors @ (whiten.T @ whiten))
 
     def binned_pca(self, bins: int) -> tuple[Array, Array, Array]:
         """The broad shape of spectra: the principal components of a few runs of bands.
@@ -135,8 +133,9 @@ class BackgroundStats:
 
 
 def quantile(values: Array, share: float) -> Array:
-    """Along the last axis. Sorting is several times quicker than `np.quantile`."""
-    return np.sort(values)[..., int(share * values.shape[-1])]
+    """Along the last axis. `np.quantile` is several times slower."""
+    rank = int(share * values.shape[-1])
+    return np.partition(values, rank)[..., rank]
 
 
 def robust_sigma(sample: PixelBlock, weights: Array) -> Array:
@@ -176,9 +175,9 @@ def _whitener(covariance: Array, count: float) -> Array:
     raise np.linalg.LinAlgError("the background has no variance")
 
 
-_POSV, _POTRF, _TRTRI = (
+_POTRF, _TRTRI = (
     ctypes.CFUNCTYPE(None)(get_cython_function_address("scipy.linalg.cython_lapack", name))
-    for name in ("dposv", "dpotrf", "dtrtri")
+    for name in ("dpotrf", "dtrtri")
 )
 
 

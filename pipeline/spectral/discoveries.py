@@ -8,7 +8,7 @@ so empty ground keeps the fixed rate, and a field of many weak objects is report
 """
 
 from collections import deque
-from math import erfc
+from math import erfc, inf
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -31,28 +31,26 @@ class Discoveries(Generic[Found]):
         """`sigmas` is the fixed threshold, `pixels` those of a window, and `share` may be false."""
         self._rate, self._step = _chance(sigmas), share / pixels
         self._recent: deque[tuple[int, float]] = deque()
-        self.waiting: list[tuple[int, float, Found]] = []
-        self._news = False
+        self._waiting: list[tuple[int, float, Found]] = []
+        self.due = inf
+        """Up to this line, there is nothing to settle."""
 
     def add(self, line: int, sigmas: float, waiting: Found | None = None) -> None:
         """Count an object that ended at this line. One under the threshold is left `waiting`."""
         self._recent.append((line, _chance(sigmas)))
-        self._news = True
         if waiting:
-            self.waiting.append((line, _chance(sigmas), waiting))
+            self._waiting.append((line, _chance(sigmas), waiting))
+        self.due = -inf if self._waiting else inf
         while self._recent[0][0] < line - WINDOW_LINES:
             self._recent.popleft()
 
     def settle(self, line: float) -> tuple[list[Found], list[Found]]:
         """Those of the waiting that are now accepted, and those that no longer can be."""
-        limit = 0.0
-        if self._news and self.waiting:
-            chances = np.sort([chance for _, chance in self._recent])
-            support = np.arange(1 - UNAIDED, len(chances) + 1 - UNAIDED).clip(0)
-            limit = chances[chances <= self._rate + self._step * support].max(initial=0)
-        elif not self.waiting or self.waiting[0][0] >= line - WINDOW_LINES:
-            return [], []
-        self._news, accepted = False, [each for _, p, each in self.waiting if p <= limit]
-        left = [each for each in self.waiting if each[1] > limit]
-        self.waiting = [each for each in left if each[0] >= line - WINDOW_LINES]
+        chances = np.sort([chance for _, chance in self._recent])
+        support = np.arange(1 - UNAIDED, len(chances) + 1 - UNAIDED).clip(0)
+        limit = chances[chances <= self._rate + self._step * support].max(initial=0)
+        accepted = [each for _, p, each in self._waiting if p <= limit]
+        left = [each for each in self._waiting if each[1] > limit]
+        self._waiting = [each for each in left if each[0] >= line - WINDOW_LINES]
+        self.due = self._waiting[0][0] + WINDOW_LINES if self._waiting else inf
         return accepted, [each for y, _, each in left if y < line - WINDOW_LINES]

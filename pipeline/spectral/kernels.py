@@ -10,7 +10,9 @@ from prismd.formats.validity import HUGE
 from prismd.messages import Array
 from prismd.pipeline.compute.simd import (
     LANES,
+    Vector,
     add_sums,
+    array_at,
     fma,
     if_less,
     inlined,
@@ -30,6 +32,17 @@ ROW_STEP = 12
 COLUMN_STEP = 2 * LANES
 PANEL_ROWS, PANEL_COLUMNS = 288, 704
 """So much of a block stays in the L2 cache."""
+UINT16, INT16, FLOAT32, FLOAT64 = range(4)
+READABLE = {np.dtype(name): kind for kind, name in enumerate(("u2", "i2", "f4", "f8"))}
+"""The types that `difference` reads as they are, all in one compiled form."""
+
+
+@kernel
+def aligned(rows: int, columns: int) -> Array:
+    """An empty float32 array that starts on a cache line, so that no vector straddles two."""
+    memory = np.empty(rows * columns + 16, np.float32)
+    start = -np.intp(memory.ctypes.data) % 64 // 4
+    return memory[start : start + rows * columns].reshape(rows, columns)
 
 
 @kernel
@@ -50,8 +63,8 @@ def transpose(pixels: Array, block: Array) -> None:
 
 @kernel
 def difference(
-    stored: Array,
-    samples: int,
+    stored: tuple[int, int, int, int],
+    shape: tuple[int, int],
     bands: Array,
     centre: Array,
     limits: tuple[float, float],
@@ -59,23 +72,25 @@ def difference(
 ) -> int:
     """Fill the block with columns [1, d0, d1 − d0, …], where d = x[bands] − centre.
 
-    `stored` is (lines, bands, columns), and may be the block's own rows from 1 on. A pixel is valid
-    if every value is finite, under the first of the `limits` and not the second, and some value is
-    not zero. The column of any other is set to zero. Returns the number of valid pixels.
+    `stored` is the address of the values, their type's number in `READABLE`, and the bytes from
+    line to line and band to band. `shape` is (lines, samples). They may be the block's own rows
+    from 1 on. A pixel is valid if every value is finite, under the first of the `limits` and not
+    the second, and some value is not zero. The column of any other is set to zero. Returns the
+    number of valid pixels.
     """
-    (ceiling, ignore), count, valid = limits, len(stored) * samples, 0
-    scratch = np.empty((2, samples + LANES), np.float32)
-    for y in range(len(stored)):
-        line, at = stored[y], y * samples
+    (address, kind, line_bytes, band_bytes), (lines, samples) = stored, shape
+    (ceiling, ignore), count, valid = limits, lines * samples, 0
+    scratch = aligned(2, block.shape[1])
+    for y in range(lines):
+        line, at = address + y * line_bytes, y * samples
         for s in range(0, samples, LANES):
             store(scratch, 0, s, 0)
             store(scratch, 1, s, 0)
-        for top in range(0, len(bands), 4):
+        for top in range(0, len(bands), 8):
             for s in range(0, samples, LANES):
                 size, previous = load(scratch, 0, s), load(scratch, 1, s)
-                for k in range(top, min(top + 4, len(bands))):
-                    x = read(line, bands[k], s)
-                    prefetch(line, bands[k] + 8, s)
+                for k in range(top, min(top + 8, len(bands))):
+                    x = _read_row(line + bands[k] * band_bytes, kind, samples, s, 8 * band_bytes)
                     usable = if_less(x, ceiling, if_less(-HUGE, x, abs(x - ignore), 0), 0)
                     size = maximum(size, if_less(0, usable, abs(x), HUGE))
                     store(block, k + 1, at + s, x - centre[k] - previous)
@@ -94,6 +109,22 @@ def difference(
         for k in range(1 if reduce_sum(good) < LANES else len(bands) + 1, len(block)):
             store(block, k, s, if_less(0, good * int(k <= len(bands)), load(block, k, s), 0))
     return valid
+
+
+@inlined
+def _read_row(address: int, kind: int, samples: int, s: int, ahead: int) -> Vector:
+    """From column s on. The same columns of the row so many bytes `ahead` are prefetched."""
+    coming, shape = array_at(address + ahead, (1, 1), np.uint16), (1, samples)
+    if kind == FLOAT32:
+        prefetch(coming, 0, 2 * s)
+        return read(array_at(address, shape, np.float32), 0, s)
+    if kind == FLOAT64:
+        prefetch(coming, 0, 4 * s)
+        prefetch(coming, 0, 4 * s + 32)
+        return read(array_at(address, shape, np.float64), 0, s)
+    prefetch(coming, 0, s)
+    x = read(array_at(address, shape, np.uint16), 0, s)
+    return if_less(x, 2**15, x, x - 2**16) if kind == INT16 else x
 
 
 @kernel
@@ -116,12 +147,12 @@ def sharpen(block: Array, count: int, lag: int) -> None:
 
 
 @kernel
-def accumulate(block: Array, width: int, sums: Array) -> None:
-    """Add block · blockᵀ to the lower triangle of the float64 `sums`, 3 × 4 entries at a time."""
+def accumulate(block: Array, rows: int, width: int, sums: Array) -> None:
+    """Add block · blockᵀ of so many rows to the lower triangle of the float64 `sums`, in tiles."""
     for left in range(0, width, PANEL_COLUMNS):
         right = min(left + PANEL_COLUMNS, width)
-        for top in range(0, len(sums), PANEL_ROWS):
-            bottom = min(top + PANEL_ROWS, len(sums))
+        for top in range(0, rows, PANEL_ROWS):
+            bottom = min(top + PANEL_ROWS, rows)
             for j in range(0, bottom, 4):
                 for i in range(max(j // 3 * 3, top), bottom, 3):
                     _add_tile(block, i, j, left, right, sums)
@@ -173,10 +204,10 @@ def squared_lengths(block: Array, start: int, stop: int, lower: Array, out: Arra
 
 
 @kernel
-def project(block: Array, width: int, filters: Array, out: Array) -> None:
-    """The first rows of out = filters · block, four at a time."""
+def project(block: Array, start: int, stop: int, filters: Array, out: Array) -> None:
+    """The first rows of out = filters · block in those columns, four at a time."""
     last = len(filters) - 1
-    for s in range(0, width, COLUMN_STEP):
+    for s in range(start, stop, COLUMN_STEP):
         for a in range(0, len(filters), 4):
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
             la = lb = lc = ld = ra = rb = rc = rd = splat(0)
@@ -197,19 +228,24 @@ def chords(block: Array, width: int, centre: Array, directions: Array, out: Arra
 
     That resolves small angles in float32, which their cosine does not.
     """
+    last = len(directions) - 1
     for s in range(0, width, LANES):
         offset = energy = splat(0)
         for k in range(len(centre)):
             offset = offset + load(block, k + 1, s)
             energy = fma(offset + centre[k], offset + centre[k], energy)
         scale = 1 / sqrt(energy)
-        for t in range(len(directions)):
-            offset = squared = splat(0)
+        for a in range(0, len(directions), 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            offset = sa = sb = sc = sd = splat(0)
             for k in range(len(centre)):
                 offset = offset + load(block, k + 1, s)
-                step = (offset + centre[k]) * scale - directions[t, k]
-                squared = fma(step, step, squared)
-            store(out, t, s, sqrt(squared))
+                unit = (offset + centre[k]) * scale
+                da, db = unit - directions[a, k], unit - directions[b, k]
+                dc, dd = unit - directions[c, k], unit - directions[d, k]
+                sa, sb, sc, sd = fma(da, da, sa), fma(db, db, sb), fma(dc, dc, sc), fma(dd, dd, sd)
+            for t, squared in ((a, sa), (b, sb), (c, sc), (d, sd)):
+                store(out, t, s, sqrt(squared))
 
 
 @kernel
@@ -232,9 +268,9 @@ def undo_differences(sums: Array, bands: int) -> tuple[Array, Array]:
 
 
 @kernel
-def to_differences(filters: Array, offset: Array, rows: int) -> Array:
+def to_differences(filters: Array, offset: Array) -> Array:
     """Weights w with w · column = filter · (d + offset), for the columns of `difference`."""
-    weights = np.zeros((len(filters), rows), np.float32)
+    weights = np.empty((len(filters), len(offset) + 1), np.float32)
     for i in range(len(filters)):
         tail = bias = 0.0
         for j in range(len(offset) - 1, -1, -1):

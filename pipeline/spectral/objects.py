@@ -171,7 +171,7 @@ class ObjectFinder:
 
     def _settle(self, line: float) -> Iterator[Detection]:
         for discoveries in self._discoveries:
-            if discoveries.waiting:
+            if line > discoveries.due:
                 accepted, refused = discoveries.settle(line)
                 yield from (*map(self._detection, accepted), *self._to_review(refused))
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from prismd.formats.validity import limits
 from prismd.messages import Array, Sensor
+from prismd.pipeline.compute.buffers import read_only
 from prismd.pipeline.spectral import kernels
-from prismd.pipeline.spectral.kernels import COLUMN_STEP, ROW_STEP
+from prismd.pipeline.spectral.kernels import COLUMN_STEP, READABLE, ROW_STEP
 
 DIRECT = np.dtype(np.uint16), np.dtype(np.float32)
-"""The kernels read these types as they are."""
+"""Pixels of these types are transposed as they are."""
 LAG = 3
 """Pixels this far apart are neighbours that share no blur."""
 
@@ -48,14 +49,14 @@ class Basis:
 
     def weights(self, filters: Array, origin: Array) -> Array:
         """Rows that give filters · (x − origin) when applied to a block."""
-        return kernels.to_differences(
-            np.ascontiguousarray(filters), np.subtract(self.centre, origin, dtype=float), self.rows
-        )
+        offset = np.subtract(self.centre, origin, dtype=float)
+        return kernels.to_differences(np.ascontiguousarray(filters), offset)
 
     def triangle(self, lower: Array, origin: Array) -> Array:
         """`weights` of a lower triangular matrix, padded so that they are one too."""
-        padded = np.zeros((self.rows, self.rows), np.float32)
-        padded[1 : len(lower) + 1] = self.weights(lower, origin)
+        size = len(lower) + 1
+        padded = np.zeros((round_up(size, ROW_STEP // 2),) * 2, np.float32)
+        padded[1:size, :size] = self.weights(lower, origin)
         return padded
 
 
@@ -84,28 +85,30 @@ class PixelBlock:
     def fill(self, pixels: Array) -> "PixelBlock":
         """Load (..., bands) stored values of any real type, byte order and interleave."""
         self.resize(pixels.size // pixels.shape[-1])
-        self.stored = pixels
-        stored, samples = (pixels[None] if pixels.ndim == 2 else pixels).mT, pixels.shape[-2]
-        if not (stored.flags.c_contiguous and stored.dtype in DIRECT and samples >= COLUMN_STEP):
-            stored, samples = self._convert(pixels), self.count
-        stored.setflags(write=False)  # one compiled form serves mapped files and arrays
+        self.stored, values = pixels, pixels[None] if pixels.ndim == 2 else pixels
+        adjacent = values.strides[1] == values.itemsize and values.shape[1] >= COLUMN_STEP
+        if not (adjacent and values.dtype in READABLE):
+            values = self._convert(pixels)
+        line_bytes, _, band_bytes = values.strides
+        stored = values.ctypes.data, READABLE[values.dtype], line_bytes, band_bytes
         bands, centre = self.basis.bands, self.basis.centre
         self.valid_count = kernels.difference(
-            stored, samples, bands, centre, self._limits, self.data
+            stored, values.shape[:2], bands, centre, self._limits, self.data
         )
         return self
 
     @np.errstate(over="ignore")
     def _convert(self, pixels: Array) -> Array:
+        """Copy them to the block's own rows, as one line."""
         bands = pixels.shape[-1]
+        own = self.data[1 : bands + 1, : self.count].T
         if pixels.strides[-1] == pixels.itemsize:
             dtype = pixels.dtype if pixels.dtype in DIRECT else np.float32
             flat = np.ascontiguousarray(pixels, dtype).reshape(-1, bands)
-            flat.setflags(write=False)
-            kernels.transpose(flat, self.data[1:])
+            kernels.transpose(read_only(flat), self.data[1:])
         else:
-            self.data[1 : bands + 1, : self.count].T.reshape(pixels.shape)[...] = pixels
-        return self.data[None, 1:]
+            own.reshape(pixels.shape)[...] = pixels
+        return own[None]
 
     @property
     def valid(self) -> Array:
@@ -136,12 +139,12 @@ class PixelBlock:
             columns = self.data[: len(sums), : self.count].astype(float)
             sums += columns @ columns.T
         else:
-            kernels.accumulate(self.data, self.width, sums)
+            kernels.accumulate(self.data, len(self.basis.bands) + 1, self.width, sums)
 
     def project(self, weights: Array) -> Array:
         """(filters, pixels), for `Basis.weights`."""
         out = np.empty((len(weights), self.width), np.float32)
-        kernels.project(self.data, self.width, weights, out)
+        kernels.project(self.data, 0, self.width, weights, out)
         return out[:, : self.count]
 
     def squared_lengths(self, triangle: Array) -> Array:

@@ -12,6 +12,14 @@ NOBODY = np.empty(0, np.intp)
 NOTHING = np.empty(0, np.float32)
 
 
+def strongest(sigmas: Array, least: float) -> tuple[Array, Array, Array]:
+    """Of (targets, pixels): the pixels where any is above `least`, the greatest, and its value."""
+    most = np.fmax.reduce(sigmas)
+    if not len(hits := (most > least).nonzero()[0]):
+        return NOBODY, NOBODY, NOTHING
+    return hits, np.fmax(sigmas[:, hits], -np.inf).argmax(0), most[hits]
+
+
 class Doubts(NamedTuple):
     """Pixels that passed the threshold, and whose significance a further test then lowered."""
 
@@ -41,11 +49,7 @@ class Scored(Struct, frozen=True, eq=False):
     @classmethod
     def of(cls, scores: Array, sigmas: Array, least: float) -> "Scored":
         """From the significance of every pixel for every target, (targets, pixels)."""
-        if not np.fmax.reduce(sigmas, None) > least:
-            return cls(scores)
-        hits = np.flatnonzero((sigmas > least).any(0))
-        among = np.fmax(sigmas[:, hits], -np.inf)
-        return cls(scores, hits, among.argmax(0), among.max(0))
+        return cls(scores, *strongest(sigmas, least))
 
     @classmethod
     def join(cls, parts: Sequence["Scored"]) -> "Scored":

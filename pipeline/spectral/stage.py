@@ -115,6 +115,7 @@ class SpectralStage:
     ) -> None:
         self._spectra, self._rejects, self._memory_lines = spectra, rejects, memory_lines
         self._asked, self._options = options, _searching(options, len(spectra), len(rejects))
+        self._examples = getattr(options, "examples", ())
         self._recent: RecentLines | None = None
         self._looks: tuple[object, Array | None] = None, None
         """The latest light, and each label's target in it."""
@@ -186,6 +187,7 @@ class SpectralStage:
         self._pass_on(self._objects.close())
         self._spectra, self._rejects, self._targets = spectra, rejects, targets
         self._asked, self._options, self._scene = settings, options, scene
+        self._examples = settings.examples
         self._objects = self._finder(self._objects.source, scene.labels)
         return True
 
@@ -204,7 +206,7 @@ class SpectralStage:
         self._out.append(frame)
         if self._recent:
             self._recent.frames.append(frame)
-        elif getattr(self._asked, "examples", ()):
+        elif self._examples:
             self._recent = RecentLines(frame)
         self._unscored_frames.append(frame)
         samples, bands = frame.data.shape
@@ -299,11 +301,10 @@ class SpectralStage:
             self._out.append(each)
 
     def _judged(self, detection: Detection) -> Detection:
-        examples = getattr(self._asked, "examples", ())
-        contrast = self._recent.contrast(detection) if examples and self._recent else None
+        contrast = self._recent.contrast(detection) if self._examples and self._recent else None
         if contrast is None:
             return detection
-        true, taught = map(np.array, zip(*examples, strict=True))
+        true, taught = map(np.array, zip(*self._examples, strict=True))
         (sigmas,), (alike,) = learnt(np.array([sigmas_of(detection)]), contrast[None], taught, true)
         return reranked(detection, float(sigmas), bool(alike and sigmas > self._options.sigmas))
 
@@ -366,6 +367,5 @@ def _compile(options: SpectralOptions) -> None:
     for seq, line in enumerate(lines):
         stage.process(Frame(source="", time_ns=0, seq=seq, data=line))
     stage.finish()
-    spectra_of(PixelBlock(Basis(np.arange(1), np.ones(1, "f4"), Sensor()), 1))
-    for line in (np.ones((32, 2), dtype, order) for dtype in DIRECT for order in ("C", "F")):
-        PixelBlock.of(Basis(np.arange(1), np.ones(1, "f4"), Sensor()), line)
+    for dtype in DIRECT:
+        spectra_of(PixelBlock.of(Basis(np.arange(1), np.ones(1, "f4"), Sensor()), np.ones((2, 2), dtype)))

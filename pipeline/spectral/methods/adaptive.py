@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from msgspec.structs import replace
 
 from prismd.formats.cube import Lines
 from prismd.messages import Array
 from prismd.pipeline.spectral.background import BackgroundStats
+from prismd.pipeline.spectral.kernels import aligned
 from prismd.pipeline.spectral.light import Light
 from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods.clipped import Completion
 from prismd.pipeline.spectral.methods.neighbours import Steps, Window
 from prismd.pipeline.spectral.methods.recursive import RecursiveBackground
 from prismd.pipeline.spectral.pixels import PixelBlock
-from prismd.pipeline.spectral.scored import NOBODY, Doubts, Scored
+from prismd.pipeline.spectral.scored import NOBODY, Doubts, Scored, strongest
 from prismd.pipeline.spectral.whole import Blocks, each_stretch, learn_enough, learn_ground
 
 LEARNT_PIXELS = 60_000
@@ -43,12 +43,10 @@ class Filters(Protocol):
 
     completion: Completion
     light: Light | None
+    planes: int
 
-    @property
-    def planes(self) -> int: ...
-
-    def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
-        """float32 (planes, width), and how many pixels are suspects, and how many outliers.
+    def measure(self, block: PixelBlock, planes: Array) -> tuple[float, float]:
+        """Fill (planes, width). Returns how many pixels are suspects, and how many outliers.
 
         Suspects look like a target. Where there are any, the last plane is 1 for them.
         """
@@ -85,31 +83,30 @@ class LocalDetector:
 
     def scan(self, data: Lines) -> Iterator[Scored]:
         def measure(blocks: Blocks) -> Array:
-            parts = [self._measure(block)[0][:, : block.count] for block in blocks]
-            return np.concatenate(parts, 1)
+            return np.concatenate([_measured(self._measure, self._filters.planes, block) for block in blocks], 1)
 
         (lines, samples, _), basis, window = data.shape, self._scene.basis, None
         for planes in each_stretch(data, basis, "scoring", measure, self._filters.planes):
-            count = planes.shape[1] // samples
-            window = window or self._window(samples, count, lines)
-            yield from self._threshold(window.push(planes, count))
+            window = window or self._window(samples, planes.shape[1] // samples, lines)
+            yield from self._threshold(window.push(planes))
         if window:
             yield from self._threshold(window.flush())
 
     def push(self, line: Array) -> Iterable[Scored]:
         block = self._recursive.load(line)
         self._follow()
-        planes, suspects, outliers = self._measure(block)
+        planes = self._streaming.next_line
+        suspects, outliers = self._measure(block, planes)
         earned = SUSPECT_SHARE * block.count
         self._allowance = min(self._allowance + earned, 100 * earned)
-        left_out = NOBODY if suspects <= self._allowance else planes[-1].nonzero()[0]
+        left_out = NOBODY if suspects <= self._allowance else planes[-1, : block.count].nonzero()[0]
         self._allowance -= suspects - len(left_out)
         valid = block.valid_count
         self._recursive.learn(line, left_out, outliers > CHANGING * valid)
         if not self._held and outliers <= NEW * valid:
-            return self._threshold(self._streaming.push(planes, 1))
+            return self._threshold(self._streaming.advance())
         self._held.append(line)
-        return self._catch_up() if len(self._held) == NEW_LINES else ()
+        return [*self._catch_up()] if len(self._held) == NEW_LINES else ()
 
     def flush(self) -> Iterable[Scored]:
         return [*self._catch_up(), *self._threshold(self._streaming.flush())]
@@ -121,12 +118,12 @@ class LocalDetector:
     def close(self) -> None:
         self._recursive.close()
 
-    def _measure(self, block: PixelBlock) -> tuple[Array, float, float]:
-        planes, *counts = self._filters.measure(block)
+    def _measure(self, block: PixelBlock, planes: Array) -> tuple[float, float]:
+        counts = self._filters.measure(block, planes)
         if block.valid_count < block.count and (completed := self._filters.completion.of(block)):
             columns, pixels = completed
-            planes[:, columns] = self._filters.measure(pixels)[0][:, : len(columns)]
-        return planes, counts[0], counts[1]
+            planes[:, columns] = _measured(self._filters.measure, len(planes), pixels)
+        return counts
 
     def _adopt(self, scene: SpectralScene, filters: Filters) -> None:
         self._scene, self.labels, self._filters = scene, scene.labels, filters
@@ -144,30 +141,33 @@ class LocalDetector:
             self._filters = self._recursive.filters
             self._filters.restate(self._streaming.planes)
 
-    def _catch_up(self) -> list[Scored]:
+    def _catch_up(self) -> Iterator[Scored]:
         lines, self._held = self._held, []
         if lines:
             self._recursive.refit(self._scene)
             self._follow()
-        planes = (self._measure(self._recursive.block.fill(line))[0] for line in lines)
-        return [
-            found for each in planes for found in self._threshold(self._streaming.push(each, 1))
-        ]
+        for line in lines:
+            self._measure(self._recursive.block.fill(line), self._streaming.next_line)
+            yield from self._threshold(self._streaming.advance())
 
     def _threshold(self, planes: Array | None) -> Iterable[Scored]:
         if planes is None:
             return ()
-        recipe, (scores, evidence, undoubted, reasons) = (
-            self._recipe,
-            planes.reshape(4, len(self.labels), -1),
-        )
-        if not np.fmax.reduce(undoubted, None) > self._least:
+        recipe, scores, most = self._recipe, planes[0], np.fmax.reduce(planes[2])
+        if not len(pixels := (most > self._least).nonzero()[0]):
             return (Scored(scores),)
-        found = Scored.of(scores, evidence, self._least)
-        vetoed = Scored.of(scores, undoubted * (evidence <= self._sure), self._sure)
-        why = [recipe.reasons[int(each)] for each in reasons[vetoed.hit_planes, vetoed.hits]]
-        doubts = Doubts(vetoed.hits, vetoed.hit_planes, recipe.to_sigmas(vetoed.sigmas), why)
-        return (replace(found, sigmas=recipe.to_sigmas(found.sigmas), doubts=doubts),)
+        _, evidence, undoubted, reasons = planes[..., pixels]
+        hits, hit_planes, found = strongest(evidence, self._least)
+        vetoed, vetoed_planes, lost = strongest(undoubted * (evidence <= self._sure), self._sure)
+        why = [recipe.reasons[int(each)] for each in reasons[vetoed_planes, vetoed]]
+        doubts = Doubts(pixels[vetoed], vetoed_planes, recipe.to_sigmas(lost), why)
+        return (Scored(scores, pixels[hits], hit_planes, recipe.to_sigmas(found), doubts=doubts),)
+
+
+def _measured(measure: Callable[[PixelBlock, Array], object], count: int, block: PixelBlock) -> Array:
+    """So many new planes of the block's pixels."""
+    measure(block, planes := aligned(count, block.width))
+    return planes[:, : block.count]
 
 
 def _learn(recipe: LocalMethod, scene: SpectralScene) -> tuple[BackgroundStats, Filters]:
@@ -175,10 +175,10 @@ def _learn(recipe: LocalMethod, scene: SpectralScene) -> tuple[BackgroundStats, 
     everything, filters = ground.sums, recipe.fit(scene, ground)
 
     def count(blocks: Blocks) -> float:
-        return sum(filters.measure(block)[1] for block in blocks)
+        return sum(filters.measure(block, aligned(filters.planes, block.width))[0] for block in blocks)
 
     def clean(block: PixelBlock) -> None:
-        block.leave_out(np.flatnonzero(filters.measure(block)[0][-1]))
+        block.leave_out(np.flatnonzero(_measured(filters.measure, filters.planes, block)[-1]))
 
     for _ in range(CLEANING_PASSES if len(scene.targets) else 0):
         counts = each_stretch(data, scene.basis, "looking for targets", count, filters.planes)

@@ -135,7 +135,7 @@ def _score(
     count, width, found = numbers.shape[1], planes.shape[1], False
     energy, centre, spread, limit = numbers[0], numbers[1], numbers[2], numbers[3]
     ace, sigmas, rx = planes[2 * count :], planes[4 * count :], planes[5 * count :]
-    project(block, width, weights, planes)
+    project(block, 0, width, weights, planes)
     for left in range(0, width, COLUMN_STEP):
         likely = 0.0
         for t in range(count):

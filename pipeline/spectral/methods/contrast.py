@@ -36,7 +36,7 @@ from prismd.pipeline.compute.simd import (
 )
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.spectral.background import BackgroundStats, median_rx, robust_sigma
-from prismd.pipeline.spectral.kernels import project, squared_lengths
+from prismd.pipeline.spectral.kernels import COLUMN_STEP, aligned, project, squared_lengths
 from prismd.pipeline.spectral.light import Light
 from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods.adaptive import RX_OUTLIER_RATIO, LocalDetector, LocalMethod
@@ -45,10 +45,10 @@ from prismd.pipeline.spectral.methods.neighbours import (
     ALONG,
     RADIUS,
     Span,
+    Spans,
     Steps,
     blurred,
     far_ring,
-    line_at,
     local_median,
     nearest_on_ring,
     rows_of,
@@ -106,26 +106,26 @@ class Contrast:
         self._numbers = np.array(
             [outliers, 1 / freedom, (FAR_SIGMAS / usual) ** 2, len(axes)], "f4"
         )
-        self._rows = FIRST + len(axes) + len(averages)
-        self.planes = self._rows if scene.memory_lines else FIRST + len(axes)
+        self.planes = FIRST + len(axes) + (len(averages) if scene.memory_lines else 0)
 
-    def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
+    def measure(self, block: PixelBlock, planes: Array) -> tuple[float, float]:
         """It has no suspects: what is common enough to change the background is no anomaly."""
-        planes = np.empty((self._rows, block.width), np.float32)
-        outliers = _measure(block.data, self._ends, self._axes, self._whiten, self._numbers, planes)
-        return planes[: self.planes], 0, outliers
+        fitted = self._ends, self._axes, self._whiten, self._numbers
+        return 0, _measure(block.data, block.width, *fitted, planes)
 
     def restate(self, ring: Array) -> None:
-        sums = FIRST + len(self._axes)
-        np.matmul(self._axes, ring[:, sums:], out=ring[:, FIRST:sums])
+        width = ring.shape[2] - COLUMN_STEP
+        for line in ring:
+            project(line[FIRST + len(self._axes) :], 0, width, self._axes, line[FIRST:])
 
 
 @kernel
 def _measure(
-    block: Array, ends: Array, axes: Array, whiten: Array, numbers: Array, planes: Array
+    block: Array, width: int, ends: Array, axes: Array, whiten: Array, numbers: Array, planes: Array
 ) -> float:
     """Fill the planes, and count the outliers. Each run of bands stops before its end."""
-    width, sums, outliers = planes.shape[1], planes[FIRST + len(axes) :], splat(0)
+    kept, outliers = planes[FIRST + len(axes) :], splat(0)
+    sums = kept if len(kept) else aligned(len(ends), width)
     squared_lengths(block, 0, width, whiten, planes)
     for s in range(0, width, LANES):
         mask, rx = if_less(0, load(block, 0, s), 0, np.nan), load(planes, RX, s)
@@ -141,19 +141,27 @@ def _measure(
                 run_sum = run_sum + offset
             store(sums, run, s, run_sum)
             start = end
-    project(sums, width, axes, planes[FIRST:])
+    project(sums, 0, width, axes, planes[FIRST:])
     return float(reduce_sum(outliers))
 
 
 @kernel
-def _from_rings(span: Span, planes: Array, work: Array) -> None:
+def _steps(spans: Spans, _: int, __: int, planes: Array, work: Array, out: Array) -> None:
+    scratch = aligned(8, work.shape[2]).reshape(4, 2, -1)
+    _from_rings(Span(*spans[0]), planes, work, scratch)
+    _normalise_by_clutter(Span(*spans[1]), work, scratch[0], scratch[1])
+    _blur(Span(*spans[2]), work, scratch[0], out[:, 0])
+
+
+@inlined
+def _from_rings(span: Span, planes: Array, work: Array, scratch: Array) -> None:
+    near, wide, far, level = scratch[0], scratch[1], scratch[2], scratch[3]
+    rings = (RADIUS, RADIUS), (WIDE_RADIUS, WIDE_RADIUS), far_ring(span.samples, span.streaming)
     for y in range(span.first, span.last):
-        own, out = line_at(planes, y), line_at(work, y)
-        components = FIRST, FIRST + int(own[COUNT, 0])
-        near = nearest_on_ring(span, planes, y, components, (RADIUS, RADIUS))
-        wide = nearest_on_ring(span, planes, y, components, (WIDE_RADIUS, WIDE_RADIUS))
-        far = nearest_on_ring(span, planes, y, components, far_ring(span.samples, span.streaming))
-        level = local_median(span, planes, y, RX, rows_of(span), True)
+        own, out = planes[y % len(planes)], work[y % len(work)]
+        for k, radii in enumerate(rings):
+            nearest_on_ring(span, planes, y, (FIRST, FIRST + int(own[COUNT, 0])), radii, scratch[k])
+        local_median(span, planes, y, RX, rows_of(span), True, level)
         valid = calm = splat(0)
         for x in range(0, span.samples, LANES):
             # With few bands, chance makes both RX and the nearest neighbour vary widely.
@@ -183,12 +191,13 @@ def _excess(squared: Vector, usual: Vector) -> Vector:
     return if_less(squared, np.inf, maximum(0, squared - usual), 0)
 
 
-@kernel
-def _normalise_by_clutter(span: Span, _: Array, work: Array) -> None:
+@inlined
+def _normalise_by_clutter(span: Span, work: Array, around: Array, along: Array) -> None:
     for y in range(span.first, span.last):
-        out, around = line_at(work, y), local_median(span, work, y, DISTANCE, rows_of(span), True)
+        out = work[y % len(work)]
+        local_median(span, work, y, DISTANCE, rows_of(span), True, around)
         # Where the ground or the light has just changed, only the line itself shows the clutter.
-        along = local_median(span, work, y, DISTANCE, ALONG, True)
+        local_median(span, work, y, DISTANCE, ALONG, True, along)
         for x in range(0, span.samples, LANES):
             near, clutter = load(out, DISTANCE, x), maximum(0.1, load(around, 0, x))
             distance = sqrt(near * near + load(out, OUTER, x))
@@ -200,11 +209,11 @@ def _normalise_by_clutter(span: Span, _: Array, work: Array) -> None:
             store(out, MAX_SCORE, x, most)
 
 
-@kernel
-def _blur(span: Span, work: Array) -> Array:
-    out = np.empty((4, (span.last - span.first) * span.samples + LANES), np.float32)
+@inlined
+def _blur(span: Span, work: Array, blur: Array, out: Array) -> None:
     for y in range(span.first, span.last):
-        line, blur = line_at(work, y), blurred(span, work, y, NORMALISED)
+        line = work[y % len(work)]
+        blurred(span, work, y, NORMALISED, blur)
         for x in range(0, span.samples, LANES):
             score = (1 - BLUR_SHARE) * load(line, NORMALISED, x) + BLUR_SHARE * load(blur, 0, x)
             at, most = (y - span.first) * span.samples + x, load(line, MAX_SCORE, x)
@@ -213,12 +222,11 @@ def _blur(span: Span, work: Array) -> Array:
             store(out, 1, at, minimum(evidence, most))
             store(out, 2, at, evidence)
             store(out, 3, at, 0)
-    return out
 
 
 RECIPE = LocalMethod(
     Contrast,
-    Steps((_from_rings, _normalise_by_clutter), _blur, WORK, far=True),
+    Steps(_steps, WORK, far=True),
     to_sigmas=lambda score: np.log(score) / LOG_SIGMA,
     least_evidence=lambda sigmas: math.exp(LOG_SIGMA * sigmas),
     reasons=("its surroundings are as varied",),

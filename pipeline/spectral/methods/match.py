@@ -23,6 +23,7 @@ from functools import partial
 import numpy as np
 
 from prismd.messages import Array
+from prismd.pipeline.compute.row_bands import in_bands
 from prismd.pipeline.compute.simd import (
     LANES,
     Vector,
@@ -31,23 +32,22 @@ from prismd.pipeline.compute.simd import (
     load,
     maximum,
     minimum,
-    reduce_sum,
     splat,
     sqrt,
     store,
 )
 from prismd.pipeline.jit import kernel
 from prismd.pipeline.spectral.background import Background, BackgroundStats, median_rx, robust_sigma
-from prismd.pipeline.spectral.kernels import project, squared_lengths
+from prismd.pipeline.spectral.kernels import COLUMN_STEP, aligned, project, squared_lengths
 from prismd.pipeline.spectral.light import Light, smooth_modes
 from prismd.pipeline.spectral.method import SpectralScene
 from prismd.pipeline.spectral.methods.adaptive import RX_OUTLIER_RATIO, LocalDetector, LocalMethod
 from prismd.pipeline.spectral.methods.clipped import Completion
 from prismd.pipeline.spectral.methods.neighbours import (
     Span,
+    Spans,
     Steps,
     blurred,
-    line_at,
     local_median,
     rows_of,
 )
@@ -81,9 +81,11 @@ MISFIT = 0.3
 MEASURED = 6
 MF, LOADED, RESIDUAL, MIN_OUTPUT, MF_WEIGHT, SHAPE_SIMILARITY = range(MEASURED)
 """Each target's planes: m, l, r, the l of `min_fill`, the weight of m alone, and a similarity."""
-WORK = 7
-NET_MF, NET_LOADED, CLUTTER, CONFIDENCE, DOUBT, FUSED, MF_ALONE = range(WORK)
-"""The steps' planes: m', l', 1.25 |l'|, the factor on the significance and why, z, m' weighted."""
+WORK = 5
+NET_MF, NET_LOADED, CLUTTER, CONFIDENCE, DOUBT = range(WORK)
+"""The steps' planes: m', l', 1.25 |l'|, the factor on the significance, and why."""
+MF_ALONE, FUSED = NET_MF, NET_LOADED
+"""The second step puts m' weighted and z in their place, so that a library needs less cache."""
 
 
 class Match:
@@ -116,10 +118,15 @@ class Match:
         self._numbers = np.array([least, mf_weight, scatter], np.float32)
         self.planes = MEASURED * sought + 1
 
-    def measure(self, block: PixelBlock) -> tuple[Array, float, float]:
-        planes = np.empty((self.planes, block.width), np.float32)
+    def measure(self, block: PixelBlock, planes: Array) -> tuple[float, float]:
         fitted = self._weights, self._whiten, self._usual_rx, self._numbers, self._shapes
-        return planes, *_measure(block.data, *fitted, planes)
+
+        def work(start: int, stop: int) -> tuple[float, float]:
+            return _measure(block.data, start * COLUMN_STEP, stop * COLUMN_STEP, *fitted, planes)
+
+        counts = in_bands(work, block.width // COLUMN_STEP, COLUMN_STEP * len(self._weights))
+        suspects, outliers = zip(*counts, strict=True)
+        return sum(suspects), sum(outliers)
 
     def restate(self, ring: Array) -> None:
         """Outputs are in deviations of the ground, whatever the filters."""
@@ -173,6 +180,8 @@ def _shapes(
 @kernel
 def _measure(
     block: Array,
+    start: int,
+    stop: int,
     weights: Array,
     whiten: Array,
     median_rx: float,
@@ -180,43 +189,44 @@ def _measure(
     shapes: Array,
     planes: Array,
 ) -> tuple[float, float]:
-    count, sought, width = numbers.shape[1], len(planes) // MEASURED, planes.shape[1]
-    best = np.empty((sought, LANES), np.float32)
-    outputs = np.empty((len(weights) + 1, width), np.float32)
-    light, outline, rx = outputs[2 * count :], outputs[2 * count + 1 :], outputs[len(weights) :]
-    project(block, width, weights, outputs)
-    squared_lengths(block, 0, width, whiten, rx)
-    suspects = outliers = splat(0)
-    for s in range(0, width, LANES):
-        mask = if_less(0, load(block, 0, s), 0, np.nan)
-        lit = minimum(1, maximum(DEEPEST_SHADE, 1 + load(light, 0, s)))
-        suspect, odd = splat(0), splat(1)
-        for t in range(count):
-            mf, loaded = load(outputs, t, s) + mask, load(outputs, count + t, s) + mask
-            residual = maximum(0.25, (load(rx, 0, s) - mf * mf) / median_rx)
-            doubt, least = maximum(1, residual), numbers[0, t] * lit
-            energy = along = splat(0)
-            for k in range(shapes.shape[2]):
-                part = load(outline, k, s)
-                energy, along = (
-                    energy + shapes[0, t, k] * part * part,
-                    along + shapes[1, t, k] * part,
-                )
-            explained = maximum(0, along) * maximum(0, along)
-            fit = (MISFIT * explained + numbers[2, t]) / maximum(1e-20, energy - explained)
-            similarity = minimum(1, maximum(fit, 1 / doubt))
-            values = mf, loaded, residual, least, numbers[1, t] / doubt, similarity
-            score, own = _fuse(mf, loaded, residual) * similarity, t % sought
-            before = load(best, own, 0) if t >= sought else splat(np.nan)
-            store(best, own, 0, maximum(before, score))
-            for k in range(MEASURED):
-                kept = if_less(score, before, load(planes, MEASURED * own + k, s), values[k])
-                store(planes, MEASURED * own + k, s, kept)
-            suspect = if_less(SUSPECT_SCORE, if_less(least, loaded, score, 0), 1, suspect)
-            odd = if_less(RX_OUTLIER_RATIO, residual, odd, 0)
-        store(planes, MEASURED * sought, s, suspect)
-        suspects, outliers = suspects + suspect, outliers + odd
-    return reduce_sum(suspects), reduce_sum(outliers)
+    """Fill those columns of the planes, and count their suspects and outliers."""
+    count, sought = numbers.shape[1], len(planes) // MEASURED
+    outputs = aligned(len(weights) + 2, block.shape[1])
+    light, outline = outputs[2 * count :], outputs[2 * count + 1 :]
+    rx, outlying, suspect = outputs[-2:], outputs[-1:], planes[-1:]
+    project(block, start, stop, weights, outputs)
+    squared_lengths(block, start, stop, whiten, rx)
+    outlying[0, start:stop], suspect[0, start:stop] = 1, 0
+    for own in range(sought):
+        for s in range(start, stop, LANES):
+            mask, best = if_less(0, load(block, 0, s), 0, np.nan), splat(np.nan)
+            lit = minimum(1, maximum(DEEPEST_SHADE, 1 + load(light, 0, s)))
+            for t in range(own, count, sought):
+                mf, loaded = load(outputs, t, s) + mask, load(outputs, count + t, s) + mask
+                residual = maximum(0.25, (load(rx, 0, s) - mf * mf) / median_rx)
+                doubt, least = maximum(1, residual), numbers[0, t] * lit
+                fit = _shape_fit(outline, s, shapes, t, numbers[2, t])
+                similarity = minimum(1, maximum(fit, 1 / doubt))
+                values = mf, loaded, residual, least, numbers[1, t] / doubt, similarity
+                score = _fuse(mf, loaded, residual) * similarity
+                for k in range(MEASURED):
+                    row = MEASURED * own + k
+                    store(planes, row, s, if_less(score, best, load(planes, row, s), values[k]))
+                best, filling = maximum(best, score), if_less(least, loaded, score, 0)
+                store(suspect, 0, s, if_less(SUSPECT_SCORE, filling, 1, load(suspect, 0, s)))
+                store(outlying, 0, s, if_less(RX_OUTLIER_RATIO, residual, load(outlying, 0, s), 0))
+    return suspect[0, start:stop].sum(), outlying[0, start:stop].sum()
+
+
+@inlined
+def _shape_fit(outline: Array, s: int, shapes: Array, t: int, scatter: float) -> Vector:
+    """What a pixel's broad shape may leave unexplained by the target, over what it does."""
+    energy = along = splat(0)
+    for k in range(shapes.shape[2]):
+        part = load(outline, k, s)
+        energy, along = energy + shapes[0, t, k] * part * part, along + shapes[1, t, k] * part
+    explained = maximum(0, along) * maximum(0, along)
+    return (MISFIT * explained + scatter) / maximum(1e-20, energy - explained)
 
 
 @inlined
@@ -225,71 +235,73 @@ def _fuse(mf: Vector, loaded: Vector, residual: Vector) -> Vector:
 
 
 @kernel
-def _subtract_median(span: Span, planes: Array, work: Array) -> None:
+def _steps(spans: Spans, start: int, stop: int, planes: Array, work: Array, out: Array) -> None:
+    level = aligned(2, work.shape[2] + 16)
+    for t in range(start, stop):
+        _subtract_median(Span(*spans[0]), t, planes, work, level)
+        _normalise_by_clutter(Span(*spans[1]), t, planes, work, level)
+        _max_over_scales(Span(*spans[2]), work, t, level, out[:, t])
+
+
+@inlined
+def _subtract_median(span: Span, t: int, planes: Array, work: Array, level: Array) -> None:
+    at, rows = MEASURED * t, rows_of(span)
     for y in range(span.first, span.last):
-        for t in range(work.shape[1] // WORK):
-            at, rows = MEASURED * t, rows_of(span)
-            own, out = line_at(planes, y)[at:], line_at(work, y)[WORK * t :]
-            for k in MF, LOADED:
-                level = local_median(span, planes, y, at + k, rows, False)
-                for x in range(0, span.samples, LANES):
-                    store(out, k, x, load(own, k, x) - minimum(MAX_LEVEL, load(level, 0, x)))
-            level = local_median(span, planes, y, at + RESIDUAL, rows, False)
+        own, out = planes[y % len(planes)][at:], work[y % len(work)][WORK * t :]
+        for k in MF, LOADED:
+            local_median(span, planes, y, at + k, rows, False, level)
             for x in range(0, span.samples, LANES):
-                # The higher a pixel's residual is than its neighbours', the more must be target.
-                odd = load(own, RESIDUAL, x) / maximum(1, minimum(MAX_CLUTTER, load(level, 0, x)))
-                net, least = load(out, NET_LOADED, x), load(own, MIN_OUTPUT, x)
-                asked = least * minimum(MAX_FILL_FACTOR, maximum(1, 4 * odd - 3))
-                share = minimum(1, net / maximum(1e-6, asked)) * if_less(least, net, 1, 0)
-                filled, similarity = share * share * share, load(own, SHAPE_SIMILARITY, x)
-                store(out, CONFIDENCE, x, filled * similarity)
-                store(out, DOUBT, x, if_less(similarity, filled, 1, 0))
-                # A normal variable's deviation is 1.25 times its mean size.
-                sizes = (
-                    abs(load(out, NET_LOADED, x - 1)) + abs(net) + abs(load(out, NET_LOADED, x + 1))
-                )
-                store(out, CLUTTER, x, sizes * (1.25 / 3))
-            for x in 0, span.samples - 1:
-                out[CLUTTER, x] = 1.25 * abs(out[NET_LOADED, x])
+                store(out, k, x, load(own, k, x) - minimum(MAX_LEVEL, load(level, 0, x)))
+        local_median(span, planes, y, at + RESIDUAL, rows, False, level)
+        for x in range(0, span.samples, LANES):
+            # The higher a pixel's residual is than its neighbours', the more must be target.
+            odd = load(own, RESIDUAL, x) / maximum(1, minimum(MAX_CLUTTER, load(level, 0, x)))
+            net, least = load(out, NET_LOADED, x), load(own, MIN_OUTPUT, x)
+            asked = least * minimum(MAX_FILL_FACTOR, maximum(1, 4 * odd - 3))
+            share = minimum(1, net / maximum(1e-6, asked)) * if_less(least, net, 1, 0)
+            filled, similarity = share * share * share, load(own, SHAPE_SIMILARITY, x)
+            store(out, CONFIDENCE, x, filled * similarity)
+            store(out, DOUBT, x, if_less(similarity, filled, 1, 0))
+            # A normal variable's deviation is 1.25 times its mean size.
+            sizes = abs(load(out, NET_LOADED, x - 1)) + abs(net) + abs(load(out, NET_LOADED, x + 1))
+            store(out, CLUTTER, x, sizes * (1.25 / 3))
+        for x in 0, span.samples - 1:
+            out[CLUTTER, x] = 1.25 * abs(out[NET_LOADED, x])
 
 
-@kernel
-def _normalise_by_clutter(span: Span, planes: Array, work: Array) -> None:
+@inlined
+def _normalise_by_clutter(span: Span, t: int, planes: Array, work: Array, level: Array) -> None:
     for y in range(span.first, span.last):
-        for t in range(work.shape[1] // WORK):
-            own, out = line_at(planes, y)[MEASURED * t :], line_at(work, y)[WORK * t :]
-            level = local_median(span, work, y, WORK * t + CLUTTER, rows_of(span), True)
-            for x in range(0, span.samples, LANES):
-                clutter = if_less(load(level, 0, x), MAX_CLUTTER, load(level, 0, x), MAX_CLUTTER)
-                mf, loaded = load(out, NET_MF, x), load(out, NET_LOADED, x)
-                score = _fuse(mf, loaded * 2 / (clutter + 1), load(own, RESIDUAL, x))
-                store(out, FUSED, x, if_less(score, np.inf, score, 0))
-                store(out, MF_ALONE, x, minimum(mf * load(own, MF_WEIGHT, x), 2 * score))
+        own, out = planes[y % len(planes)][MEASURED * t :], work[y % len(work)][WORK * t :]
+        local_median(span, work, y, WORK * t + CLUTTER, rows_of(span), True, level)
+        for x in range(0, span.samples, LANES):
+            clutter = if_less(load(level, 0, x), MAX_CLUTTER, load(level, 0, x), MAX_CLUTTER)
+            mf, loaded = load(out, NET_MF, x), load(out, NET_LOADED, x)
+            score = _fuse(mf, loaded * 2 / (clutter + 1), load(own, RESIDUAL, x))
+            store(out, FUSED, x, if_less(score, np.inf, score, 0))
+            store(out, MF_ALONE, x, minimum(mf * load(own, MF_WEIGHT, x), 2 * score))
 
 
-@kernel
-def _max_over_scales(span: Span, work: Array) -> Array:
-    count = work.shape[1] // WORK
-    out = np.empty((4 * count, (span.last - span.first) * span.samples + LANES), np.float32)
+@inlined
+def _max_over_scales(span: Span, work: Array, t: int, blur: Array, out: Array) -> None:
     for y in range(span.first, span.last):
-        for t in range(count):
-            line, blur = line_at(work, y)[WORK * t :], blurred(span, work, y, WORK * t + FUSED)
-            for x in range(0, span.samples, LANES):
-                own, confidence = load(line, FUSED, x), load(line, CONFIDENCE, x)
-                score = maximum(own, BLUR_GAIN * load(blur, 0, x))
-                # A pixel doesn't become a hit on its neighbours' strength alone.
-                evidence = maximum(minimum(score, 2 * own), load(line, MF_ALONE, x))
-                at = (y - span.first) * span.samples + x
-                store(out, t, at, if_less(confidence, np.inf, score, np.nan))
-                store(out, count + t, at, evidence * confidence)
-                store(out, 2 * count + t, at, evidence)
-                store(out, 3 * count + t, at, load(line, DOUBT, x))
-    return out
+        line = work[y % len(work)][WORK * t :]
+        blurred(span, work, y, WORK * t + FUSED, blur)
+        for x in range(0, span.samples, LANES):
+            own, confidence = load(line, FUSED, x), load(line, CONFIDENCE, x)
+            score = maximum(own, BLUR_GAIN * load(blur, 0, x))
+            # A pixel doesn't become a hit on its neighbours' strength alone.
+            evidence = maximum(minimum(score, 2 * own), load(line, MF_ALONE, x))
+            at = (y - span.first) * span.samples + x
+            store(out, 0, at, if_less(confidence, np.inf, score, np.nan))
+            store(out, 1, at, evidence * confidence)
+            store(out, 2, at, evidence)
+            store(out, 3, at, load(line, DOUBT, x))
 
 
 RECIPE = LocalMethod(
     Match,
-    Steps((_subtract_median, _normalise_by_clutter), _max_over_scales, WORK),
+    Steps(_steps, WORK),
     to_sigmas=lambda score: np.sqrt(TAIL_DOF * np.log1p(score**2 / TAIL_DOF)),
     least_evidence=lambda sigmas: math.sqrt(TAIL_DOF * math.expm1(sigmas**2 / TAIL_DOF)),
     reasons=("it holds too little of the target", "its broad shape is unlike the target's"),

@@ -3,14 +3,18 @@
 Planes are float32 (lines, planes, columns), and NaN where a pixel is invalid or beyond the swath.
 They are a ring that holds line y at y modulo its length. A line that is not there is replaced by
 the one on the opposite side.
+
+The steps are `inlined`, and so are the parts here, which fill an `out` of (2, columns): allocating
+and counting references for each line of each label would take longer than the arithmetic.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from prismd.messages import Array
+from prismd.pipeline.compute.row_bands import in_bands
 from prismd.pipeline.compute.simd import (
     LANES,
     Vector,
@@ -24,6 +28,7 @@ from prismd.pipeline.compute.simd import (
     store,
 )
 from prismd.pipeline.jit import kernel
+from prismd.pipeline.spectral.kernels import aligned
 from prismd.pipeline.spectral.pixels import round_up
 
 RADIUS = 6
@@ -51,16 +56,18 @@ class Span(NamedTuple):
     streaming: bool
 
 
-class Steps(NamedTuple):
-    """Kernels that take a span, the measured planes, and planes to leave their own results in."""
+Spans = tuple[tuple[int, int, int, int, bool], ...]
+"""Each step's `Span` as a plain tuple, which is quicker to pass to a kernel."""
 
-    local: Sequence[Callable[[Span, Array, Array], None]]
-    """These look at the ground around each pixel."""
-    last: Callable[[Span, Array], Array]
-    """Looks at adjacent pixels. Returns four groups with a plane for each label: the score, the
-    evidence, the evidence before any doubt, and the number of the reason for doubt."""
+
+class Steps(NamedTuple):
+    """Two that look at the ground around each pixel, and one that looks at adjacent pixels."""
+
+    apply: Callable[[Spans, int, int, Array, Array, Array], None]
+    """A kernel for a range of labels. It takes the measured planes and those to work in, and fills
+    (4, labels, pixels): the score, the evidence, that before any doubt, and the reason's number."""
     work: int
-    """How many planes they leave for each label."""
+    """How many planes they work in for each label."""
     far: bool = False
     """Whether the first looks as far as `far_ring`, or only `RADIUS`."""
 
@@ -74,39 +81,55 @@ class Window:
         """It is pushed up to `at_once` lines, of a cube's `total`. A stream has none."""
         streaming = total is None
         across, reach = far_ring(samples, streaming) if steps.far else (RADIUS, RADIUS)
-        lines = reach * (1 if streaming else 2) + FIRST_LINES + at_once
-        lines = min(lines, total or lines)
+        lines = min(2 * reach + FIRST_LINES + at_once, total) if total else max(reach, FIRST_LINES) + 1
         # Rows share their margins of NaN, and the first has a spare line before it.
         columns = round_up(samples + across + LANES, 16)
-        self.planes = np.full((lines + 1, planes, columns), np.nan, np.float32)[1:]
-        self._work = np.empty((lines, labels * steps.work, columns), np.float32)
-        self._steps, self._samples, self._streaming = steps, samples, streaming
-        self._lags = [0, 0] if streaming else [reach, RADIUS]
+        ring = aligned((lines + 1) * planes, columns)
+        ring.fill(np.nan)
+        self.planes = ring.reshape(-1, planes, columns)[1:]
+        self._work = aligned(lines * labels * steps.work, columns).reshape(lines, -1, columns)
+        self._steps, self._labels, self._samples, self._streaming = steps, labels, samples, streaming
+        self._lags = (0, 0, 1) if streaming else (reach, RADIUS, 1)
         self._known, self._done = 0, [0, 0, 0]
 
-    def push(self, planes: Array, lines: int) -> Array | None:
-        """Take (planes, pixels) of so many lines, and return the last step's result, if any."""
-        for y, x in enumerate(range(0, lines * self._samples, self._samples), self._known):
-            self.planes[y % len(self.planes), :, : self._samples] = planes[:, x : x + self._samples]
-        self._known += lines
-        return self._advance(self._lags, 1) if self._known >= FIRST_LINES else None
+    @property
+    def next_line(self) -> Array:
+        """(planes, columns), to fill before `advance`."""
+        line: Array = self.planes[self._known % len(self.planes)]
+        return line
+
+    def advance(self) -> Array | None:
+        """Take the next line, and return the last step's result, if any."""
+        self._known += 1
+        return self._apply(self._lags) if self._known >= FIRST_LINES else None
+
+    def push(self, planes: Array) -> Array | None:
+        """The same for (planes, pixels) of several lines."""
+        for x in range(0, planes.shape[1], self._samples):
+            self.next_line[:, : self._samples] = planes[:, x : x + self._samples]
+            self._known += 1
+        return self._apply(self._lags) if self._known >= FIRST_LINES else None
 
     def flush(self) -> Array | None:
         """The same for all lines still held. Those pushed afterwards are not their neighbours."""
-        result = self._advance([0, 0], 0)
+        result = self._apply((0, 0, 0))
         self._known, self._done = 0, [0, 0, 0]
         return result
 
-    def _advance(self, lags: list[int], last_lag: int) -> Array | None:
-        known, done, rest = self._known, self._done, (self._samples, self._streaming)
-        for index, step in enumerate(self._steps.local):
-            last = max(known - lags[index], done[index])
-            step(Span(done[index], last, known, *rest), self.planes, self._work)
-            known = done[index] = last
-        first, done[-1] = done[-1], max(known - last_lag, done[-1])
-        if first == done[-1]:
-            return None
-        return self._steps.last(Span(first, done[-1], known, *rest), self._work)[:, :-LANES]
+    def _apply(self, lags: tuple[int, ...]) -> Array | None:
+        known, spans = self._known, []
+        for step, first in enumerate(self._done):
+            last = max(known - lags[step], first)
+            spans.append((first, last, known, self._samples, self._streaming))
+            known = self._done[step] = last
+        pixels = (last - first) * self._samples
+        out = np.empty((4, self._labels, pixels + LANES), np.float32)
+
+        def work(start: int, stop: int) -> None:
+            self._steps.apply(tuple(spans), start, stop, self.planes, self._work, out)
+
+        in_bands(work, self._labels, pixels)
+        return out[..., :pixels] if pixels else None
 
 
 @kernel
@@ -119,16 +142,10 @@ def far_ring(samples: int, streaming: bool) -> tuple[int, int]:
     return radius, FAR_RADIUS if streaming else radius
 
 
-@kernel
-def line_at(ring: Array, y: int) -> Array:
-    line: Array = ring[y % len(ring)]
-    return line
-
-
-@kernel
-def _beside(ring: Array, y: int, offset: int, known: int) -> Array:
-    inside = 0 <= y + offset < known
-    return line_at(ring, y + offset if inside else min(max(y - offset, 0), known - 1))
+@inlined
+def _beside(span: Span, y: int, offset: int) -> int:
+    """The line that stands in for y + offset."""
+    return y + offset if 0 <= y + offset < span.known else min(max(y - offset, 0), span.known - 1)
 
 
 @inlined
@@ -154,17 +171,19 @@ def rows_of(span: Span) -> Rows:
     return BEHIND if span.streaming else AROUND
 
 
-@kernel
-def local_median(span: Span, ring: Array, y: int, k: int, rows: Rows, mirror: bool) -> Array:
-    """(1, columns): for plane k, the median of five medians along the `rows`, 3 samples apart.
+@inlined
+def local_median(
+    span: Span, ring: Array, y: int, k: int, rows: Rows, mirror: bool, out: Array
+) -> None:
+    """out[0] = for plane k, the median of five medians along the `rows`, 3 samples apart.
 
     Beyond the swath the outermost sample is repeated, which follows a slope to the edge. A `mirror`
     image instead keeps an object at the edge from being its own surroundings.
     """
-    samples, known = span.samples, span.known
-    a, b = _beside(ring, y, rows[0], known), _beside(ring, y, rows[1], known)
-    c, d = _beside(ring, y, rows[2], known), _beside(ring, y, rows[3], known)
-    e, out = _beside(ring, y, rows[4], known), np.empty((2, samples + 32), np.float32)
+    samples, n = span.samples, len(ring)
+    a, b = ring[_beside(span, y, rows[0]) % n], ring[_beside(span, y, rows[1]) % n]
+    c, d = ring[_beside(span, y, rows[2]) % n], ring[_beside(span, y, rows[3]) % n]
+    e = ring[_beside(span, y, rows[4]) % n]
     for x in range(0, samples, LANES):
         five = load(a, k, x), load(b, k, x), load(c, k, x), load(d, k, x), load(e, k, x)
         store(out, 1, x + RADIUS, _median(*five))
@@ -175,45 +194,43 @@ def local_median(span: Span, ring: Array, y: int, k: int, rows: Rows, mirror: bo
     for x in range(0, samples, LANES):
         left, right = (load(out, 1, x), load(out, 1, x + 3)), load(out, 1, x + 12)
         store(out, 0, x, _median(*left, load(out, 1, x + 6), load(out, 1, x + 9), right))
-    return out
 
 
-@kernel
-def blurred(span: Span, ring: Array, y: int, k: int) -> Array:
-    """(1, columns): plane k under a 3 × 3 binomial kernel. It must hold no NaN."""
-    samples, out = span.samples, np.empty((2, span.samples + 32), np.float32)
-    above, below = _beside(ring, y, -1, span.known), _beside(ring, y, 1, span.known)
-    own = line_at(ring, y)
+@inlined
+def blurred(span: Span, ring: Array, y: int, k: int, out: Array) -> None:
+    """out[0] = plane k under a 3 × 3 binomial kernel. It must hold no NaN."""
+    samples, own = span.samples, ring[y % len(ring)]
+    above, below = ring[_beside(span, y, -1) % len(ring)], ring[_beside(span, y, 1) % len(ring)]
     for x in range(0, samples, LANES):
         store(out, 1, x + 1, load(above, k, x) + 2 * load(own, k, x) + load(below, k, x))
     out[1, 0], out[1, samples + 1] = out[1, min(2, samples)], out[1, max(samples - 1, 1)]
     for x in range(0, samples, LANES):
         store(out, 0, x, (load(out, 1, x) + 2 * load(out, 1, x + 1) + load(out, 1, x + 2)) / 16)
-    return out
 
 
-@kernel
+@inlined
 def nearest_on_ring(
-    span: Span, ring: Array, y: int, planes: tuple[int, int], radii: tuple[int, int]
-) -> Array:
-    """(2, columns): the least squared distance, over a range of planes, from each pixel to one of
+    span: Span, ring: Array, y: int, planes: tuple[int, int], radii: tuple[int, int], out: Array
+) -> None:
+    """out = the least squared distance, over a range of planes, from each pixel to one of
     16 on a ring, and how many there were. Those invalid, beyond an edge or not yet due are not.
 
     On the ring of `RADIUS`, the pixel halfway there must be as near: a road is unbroken, and a row
     of objects is not. A wide ring shrinks where it reaches neither way, or whatever runs that way
     would be odd.
     """
-    own, out = line_at(ring, y), np.zeros((2, span.samples + LANES), np.float32)
+    own = ring[y % len(ring)]
     known = min(span.known, max(y + 1, FIRST_LINES)) if span.streaming else span.known
     (across, along), wide = radii, radii[0] > RADIUS
     if wide:
         across, along = min(across, (span.samples - 1) // 2), min(along, max(y, known - 1 - y))
     for x in range(0, span.samples, LANES):
         store(out, 0, x, np.inf)
+        store(out, 1, x, 0)
     for turn in RING:
         dy, dx = along * turn.imag, across * turn.real
         if 0 <= y + round(dy) < known:
-            other, between = line_at(ring, y + round(dy)), line_at(ring, y + round(dy / 2))
+            other, between = ring[(y + round(dy)) % len(ring)], ring[(y + round(dy / 2)) % len(ring)]
             step, half_step = round(dx), round(dx / 2)
             for x in range(0, span.samples, LANES):
                 squared = _squared_distance(own, other, planes, x, step)
@@ -223,7 +240,6 @@ def nearest_on_ring(
                     halfway = _squared_distance(own, between, planes, x, half_step)
                     squared = maximum(halfway, squared)
                 store(out, 0, x, if_less(squared, load(out, 0, x), squared, load(out, 0, x)))
-    return out
 
 
 @inlined
