@@ -13,6 +13,7 @@ import prismd
 from benchmarks.machine import least_seconds
 from benchmarks.table import figure, report
 from benchmarks.timing import best_seconds, peer_seconds
+from prismd.formats.library import member
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Frame
 from prismd.pipeline.compute.workers import single_threaded_blas
@@ -63,9 +64,11 @@ def numpy_rate(cube, targets, methods):
     return len(lines) / peer_seconds(lambda: numpy_loop(lines, targets, methods))
 
 
-def stream_rate(cube, targets, methods, lines):
-    """Of a flight that is under way, back and forth over the cube."""
+def stream_rate(cube, targets, methods, lines, library=False):
+    """Of a flight that is under way, back and forth over the cube. A `library` is one class."""
     spectra = [Spectrum("plastic", target) for target in targets]
+    if library:
+        spectra = [member(each, "library", str(k)) for k, each in enumerate(spectra)]
     stage = SpectralStage(spectra, SpectralOptions(method=methods[0], also=methods[1:]), 2_000)
     route, numbers = [*cube, *cube[::-1]], iter(range(10**9))
 
@@ -103,6 +106,9 @@ def streamed():
             against=f"numpy {'+'.join(peers)}",
             limit=1 / least_seconds(halves * samples * bands**2, cube[0].nbytes),
         )
+    cube, targets, words = scene(400, 640, 272, "uint16", "BIL", 250)
+    rate = stream_rate(cube, targets, ("match",), 512, library=True)
+    figure(f"Streamed match, {words} in a library", rate, "lines/s", at_least=350)
 
 
 def numpy_cem(cube, targets):

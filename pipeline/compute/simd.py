@@ -269,30 +269,6 @@ def add_sums(builder: Any, item: Any, _: Any, a: Any, b: Any, c: Any, d: Any) ->
 
 
 @operation
-def transpose_tile(_: Any, source: Any, row: Any, column: Any, target: Any) -> Any:
-    """`load` the LANES × LANES tile at source[row, column] to target[column, row], transposed."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def at(kind: Any, array: Any, first: Any, step: int, start: Any) -> Any:
-            place = [builder.add(first, first.type(step)), start]
-            array = context.make_array(kind)(context, builder, array)
-            return cgutils.get_item_pointer(context, builder, kind, array, place)
-
-        given, i, j, result = values
-        rows = [load(builder, at(source, given, i, k, j), None) for k in range(LANES)]
-        half = LANES // 2
-        zips = [[base + k // 2 + k % 2 * LANES for k in range(LANES)] for base in (0, half)]
-        for _ in range(half.bit_length()):  # log2(LANES) perfect shuffles make a transpose
-            rows = [
-                _shuffle(builder, rows[k], rows[k + half], z) for k in range(half) for z in zips
-            ]
-        for k, vector in enumerate(rows):
-            store(builder, at(target, result, j, k, i), None, vector)
-
-    return types.void(source, types.intp, types.intp, target), emit
-
-
-@operation
 def on_stack(_: Any, rows: Any, columns: Any) -> Any:
     """A zeroed, aligned float32 array of a constant shape, which lasts until the kernel returns.
 

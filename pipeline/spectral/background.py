@@ -98,7 +98,7 @@ class BackgroundStats:
 
     def cut_run(self, block: PixelBlock, line: int, turn: int) -> list[Array]:
         """Part of one of the block's lines, from another place on each turn, if any is valid."""
-        columns = block.data[: self.basis.rows, line * self._samples : (line + 1) * self._samples]
+        columns = block.data[:, line * self._samples : (line + 1) * self._samples]
         valid = columns[0].nonzero()[0]
         if not len(valid):
             return []

@@ -1,7 +1,7 @@
 """`prismd.detect` and its result."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from itertools import chain, islice
@@ -22,7 +22,7 @@ from prismd.formats.line_times import dropped_gap, dropped_lines
 from prismd.formats.spectrum import Spectrum, SpectrumLike, as_spectrum, labelled_spectra
 from prismd.messages import Array, Detection, Gap, Scores
 from prismd.pipeline.spectral.cube_detector import CubeDetector
-from prismd.pipeline.spectral.objects import is_doubted
+from prismd.pipeline.spectral.objects import is_doubted, sigmas_of
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.verdicts import with_verdicts
 from prismd.settings import validated
@@ -85,7 +85,7 @@ class Result:
         return png.getvalue()
 
     def _ranked(self) -> list[Detection]:
-        return sorted(self.detections, key=lambda each: -(each.details or {})["sigmas"])
+        return sorted(self.detections, key=sigmas_of, reverse=True)
 
 
 def detect(
@@ -129,13 +129,10 @@ def detect(
     if (light := fitted.light) and light.caution:
         log.warning("%s: %s", cube.name, light.caution)
     doubted = [*filter(is_doubted, detections)]
-    kept: Iterable[Detection] = (
-        each for each in detections if settings.review_rate or not is_doubted(each)
-    )
+    kept = [each for each in detections if settings.review_rate or not is_doubted(each)]
     if len(verdicts):
-        kept = located(
-            with_verdicts(cube, score, labels, [*kept], verdicts, fitted.options), cube.grid
-        )
+        ranked = with_verdicts(cube, score, labels, kept, verdicts, fitted.options)
+        kept = [*located(ranked, cube.grid)]
     detections = [replace(each, seq=seq) for seq, each in enumerate(kept)]
     planes = score[..., 0] if len(labels) == 1 else score
     return Result(planes, labels, detections, gaps, doubted, light.summary if light else None)
@@ -156,9 +153,6 @@ def _spectra(target: Any, name: str) -> list[Spectrum]:
         spectra = labelled_spectra(target, name)
         return [member(each, name, each.name) for each in spectra] if spectra[1:] else spectra
     listed = isinstance(target, list | tuple) and not (target and isinstance(target[0], Real))
-    several = listed or (isinstance(target, np.ndarray) and target.ndim == 2)
-    return (
-        [s for each in target for s in _spectra(each, name)]
-        if several
-        else [as_spectrum(target, name)]
-    )
+    if listed or (isinstance(target, np.ndarray) and target.ndim == 2):
+        return [spectrum for each in target for spectrum in _spectra(each, name)]
+    return [as_spectrum(target, name)]

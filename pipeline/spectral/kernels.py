@@ -24,7 +24,6 @@ from prismd.pipeline.compute.simd import (
     splat,
     sqrt,
     store,
-    transpose_tile,
 )
 from prismd.pipeline.jit import kernel
 
@@ -46,22 +45,6 @@ def aligned(rows: int, columns: int) -> Array:
 
 
 @kernel
-def transpose(pixels: Array, block: Array) -> None:
-    """block[band, pixel] = pixels[pixel, band]."""
-    count, bands = pixels.shape
-    if min(count, bands) < LANES:
-        for j in range(bands):
-            for i in range(count):
-                block[j, i] = pixels[i, j]
-        return
-    for i in range(0, count, LANES):
-        for j in range(0, bands, LANES):
-            for k in range(LANES, 2 * LANES):
-                prefetch(pixels, i + k, j)
-            transpose_tile(pixels, min(i, count - LANES), min(j, bands - LANES), block)
-
-
-@kernel
 def difference(
     stored: tuple[int, int, int, int],
     shape: tuple[int, int],
@@ -73,10 +56,9 @@ def difference(
     """Fill the block with columns [1, d0, d1 − d0, …], where d = x[bands] − centre.
 
     `stored` is the address of the values, their type's number in `READABLE`, and the bytes from
-    line to line and band to band. `shape` is (lines, samples). They may be the block's own rows
-    from 1 on. A pixel is valid if every value is finite, under the first of the `limits` and not
-    the second, and some value is not zero. The column of any other is set to zero. Returns the
-    number of valid pixels.
+    line to line and band to band. `shape` is (lines, samples). A pixel is valid if every value is
+    finite, under the first of the `limits` and not the second, and some value is not zero. The
+    column of any other is set to zero. Returns the number of valid pixels.
     """
     (address, kind, line_bytes, band_bytes), (lines, samples) = stored, shape
     (ceiling, ignore), count, valid = limits, lines * samples, 0
@@ -106,8 +88,9 @@ def difference(
     for s in range(0, width, LANES):
         good = load(block, 0, s)
         valid += int(reduce_sum(good))
-        for k in range(1 if reduce_sum(good) < LANES else len(bands) + 1, len(block)):
-            store(block, k, s, if_less(0, good * int(k <= len(bands)), load(block, k, s), 0))
+        if reduce_sum(good) < LANES:
+            for k in range(1, len(bands) + 1):
+                store(block, k, s, if_less(0, good, load(block, k, s), 0))
     return valid
 
 
@@ -228,24 +211,29 @@ def chords(block: Array, width: int, centre: Array, directions: Array, out: Arra
 
     That resolves small angles in float32, which their cosine does not.
     """
-    last = len(directions) - 1
-    for s in range(0, width, LANES):
-        offset = energy = splat(0)
-        for k in range(len(centre)):
-            offset = offset + load(block, k + 1, s)
-            energy = fma(offset + centre[k], offset + centre[k], energy)
-        scale = 1 / sqrt(energy)
-        for a in range(0, len(directions), 4):
-            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-            offset = sa = sb = sc = sd = splat(0)
-            for k in range(len(centre)):
-                offset = offset + load(block, k + 1, s)
-                unit = (offset + centre[k]) * scale
-                da, db = unit - directions[a, k], unit - directions[b, k]
-                dc, dd = unit - directions[c, k], unit - directions[d, k]
-                sa, sb, sc, sd = fma(da, da, sa), fma(db, db, sb), fma(dc, dc, sc), fma(dd, dd, sd)
-            for t, squared in ((a, sa), (b, sb), (c, sc), (d, sd)):
-                store(out, t, s, sqrt(squared))
+    origin, last = np.zeros(len(centre), np.float32), len(directions) - 1
+    for s in range(0, width, COLUMN_STEP):
+        left, right, _, _ = _distances(block, s, centre, (splat(1), splat(1)), origin, origin)
+        for a in range(0, len(directions), 2):
+            b, scales = min(a + 1, last), (1 / left, 1 / right)
+            la, ra, lb, rb = _distances(block, s, centre, scales, directions[a], directions[b])
+            for t, x, y in ((a, la, ra), (b, lb, rb)):
+                store(out, t, s, x)
+                store(out, t, s + LANES, y)
+
+
+@inlined
+def _distances(
+    block: Array, s: int, centre: Array, scales: tuple[Vector, Vector], a: Array, b: Array
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """From two vectors of scaled pixels to two spectra, since one sum would wait for itself."""
+    left = right = la = ra = lb = rb = splat(0)
+    for k in range(len(centre)):
+        left, right = left + load(block, k + 1, s), right + load(block, k + 1, s + LANES)
+        x, y = (left + centre[k]) * scales[0], (right + centre[k]) * scales[1]
+        la, ra = fma(x - a[k], x - a[k], la), fma(y - a[k], y - a[k], ra)
+        lb, rb = fma(x - b[k], x - b[k], lb), fma(y - b[k], y - b[k], rb)
+    return sqrt(la), sqrt(ra), sqrt(lb), sqrt(rb)
 
 
 @kernel

@@ -67,11 +67,10 @@ class _Tier:
         ended, following = [], first
         own = (p for p in pixels if p.sigmas > self._joining or (self._with_doubted and p.doubt[0]))
         for y, runs in groupby(_runs(own), lambda r: r.y0):
-            ended += self._grow([]) if y > following else []
+            ended += self.close() if y > following else []
             ended += self._grow(list(runs))
             following = y + 1
-        ended += self._grow([]) if following < end else []
-        return ended
+        return ended + self.close() if following < end else ended
 
     def close(self) -> list[_Patch]:
         return self._grow([])
@@ -190,18 +189,14 @@ class ObjectFinder:
             return []
         samples, pixels = scored.scores.shape[1] // len(times_ns), dict[int, _Patch]()
         sigmas = np.append(scored.sigmas, np.zeros(len(doubts.pixels)))
-        places, planes = (
-            np.append(scored.hits, doubts.pixels),
-            np.append(scored.hit_planes, doubts.planes),
-        )
+        places = np.append(scored.hits, doubts.pixels)
+        planes = np.append(scored.hit_planes, doubts.planes)
         classes, matches = self._classes[planes], [()] * len(places)
         scores = scored.scores[planes, places]
         if len(self.labels) < len(self._classes):
             among = np.where(self._classes[:, None] == classes, scored.scores[:, places], -inf)
-            scores, matches = (
-                among.max(0),
-                [*map(tuple, np.argsort(-among, 0)[:MATCHES].T.tolist())],
-            )
+            scores = among.max(0)
+            matches = [*map(tuple, np.argsort(-among, 0)[:MATCHES].T.tolist())]
         columns = (each.tolist() for each in (places, classes, scores, sigmas))
         for place, plane, score, own, best in zip(*columns, matches, strict=True):
             line, x = divmod(place, samples)
@@ -209,10 +204,8 @@ class ObjectFinder:
             pixels.setdefault(
                 place, _Patch(x, y, x + 1, y + 1, 1, time_ns, plane, (score, x, y, best), own)
             )
-        for place, before, reason in zip(
-            doubts.pixels.tolist(), doubts.sigmas.tolist(), doubts.reasons, strict=True
-        ):
-            pixels[place].doubt = before, reason
+        for place, before, reason in zip(doubts.pixels, doubts.sigmas, doubts.reasons, strict=True):
+            pixels[place].doubt = float(before), reason
         return [pixels[place] for place in sorted(pixels)]
 
     def _gaps(self, first: int, times_ns: Sequence[int], masks: Array) -> Iterator[Gap]:

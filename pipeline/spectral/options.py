@@ -83,11 +83,8 @@ class SpectralOptions(Settings):
         if rejects and not find_method(method).rejects:
             able = ", ".join(name for name in method_names() if find_method(name).rejects)
             raise InputError(f"the method {method} can't reject spectra; these can: {able}")
-        shared: dict[str, Any] = {
-            name: getattr(self, name) for name in SpectralOptions.model_fields
-        }
-        shared["method"] = method
-        return SpectralOptions.model_construct(**shared)
+        shared = {name: getattr(self, name) for name in SpectralOptions.model_fields}
+        return SpectralOptions.model_construct(**shared | {"method": method})
 
     def applied_to(self, sensor: Sensor) -> Sensor:
         return replace(sensor, saturation=self.saturation or sensor.saturation)

@@ -8,16 +8,14 @@ thinks in plain bands and stored units.
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from prismd.formats.validity import limits
 from prismd.messages import Array, Sensor
-from prismd.pipeline.compute.buffers import read_only
 from prismd.pipeline.spectral import kernels
 from prismd.pipeline.spectral.kernels import COLUMN_STEP, READABLE, ROW_STEP
 
-DIRECT = np.dtype(np.uint16), np.dtype(np.float32)
-"""Pixels of these types are transposed as they are."""
 LAG = 3
 """Pixels this far apart are neighbours that share no blur."""
 
@@ -61,12 +59,12 @@ class Basis:
 
 
 class PixelBlock:
-    """A reusable buffer for up to `capacity` pixels of `bands` stored bands."""
+    """A reusable buffer for up to `capacity` pixels."""
 
-    def __init__(self, basis: Basis, capacity: int, bands: int = 0) -> None:
+    def __init__(self, basis: Basis, capacity: int) -> None:
         self.basis = basis
         # Rows start on cache lines, an odd number apart so that they don't evict each other.
-        shape = max(basis.rows, bands + 1), round_up(capacity, 32) + 16
+        shape = basis.rows, round_up(capacity, 32) + 16
         memory = np.zeros(shape[0] * shape[1] + 16, np.float32)
         start = -memory.ctypes.data % 64 // 4
         self.data = memory[start : start + shape[0] * shape[1]].reshape(shape)
@@ -77,7 +75,7 @@ class PixelBlock:
 
     @classmethod
     def of(cls, basis: Basis, pixels: Array) -> "PixelBlock":
-        return cls(basis, pixels[..., 0].size, pixels.shape[-1]).fill(pixels)
+        return cls(basis, pixels[..., 0].size).fill(pixels)
 
     def resize(self, count: int) -> None:
         self.count, self.width = count, round_up(count, COLUMN_STEP)
@@ -85,10 +83,7 @@ class PixelBlock:
     def fill(self, pixels: Array) -> "PixelBlock":
         """Load (..., bands) stored values of any real type, byte order and interleave."""
         self.resize(pixels.size // pixels.shape[-1])
-        self.stored, values = pixels, pixels[None] if pixels.ndim == 2 else pixels
-        adjacent = values.strides[1] == values.itemsize and values.shape[1] >= COLUMN_STEP
-        if not (adjacent and values.dtype in READABLE):
-            values = self._convert(pixels)
+        self.stored, values = pixels, _readable(pixels[None] if pixels.ndim == 2 else pixels)
         line_bytes, _, band_bytes = values.strides
         stored = values.ctypes.data, READABLE[values.dtype], line_bytes, band_bytes
         bands, centre = self.basis.bands, self.basis.centre
@@ -96,19 +91,6 @@ class PixelBlock:
             stored, values.shape[:2], bands, centre, self._limits, self.data
         )
         return self
-
-    @np.errstate(over="ignore")
-    def _convert(self, pixels: Array) -> Array:
-        """Copy them to the block's own rows, as one line."""
-        bands = pixels.shape[-1]
-        own = self.data[1 : bands + 1, : self.count].T
-        if pixels.strides[-1] == pixels.itemsize:
-            dtype = pixels.dtype if pixels.dtype in DIRECT else np.float32
-            flat = np.ascontiguousarray(pixels, dtype).reshape(-1, bands)
-            kernels.transpose(read_only(flat), self.data[1:])
-        else:
-            own.reshape(pixels.shape)[...] = pixels
-        return own[None]
 
     @property
     def valid(self) -> Array:
@@ -127,7 +109,7 @@ class PixelBlock:
         """A new block of just these pixels."""
         block = PixelBlock(self.basis, len(columns))
         block.resize(len(columns))
-        block.data[:, : block.count] = self.data[: len(block.data), columns]
+        block.data[:, : block.count] = self.data[:, columns]
         return block
 
     def sharpen(self) -> None:
@@ -136,7 +118,7 @@ class PixelBlock:
     def add_to(self, sums: Array, exact: bool = False) -> None:
         """`exact` multiplies in float64, which is several times slower."""
         if exact:
-            columns = self.data[: len(sums), : self.count].astype(float)
+            columns = self.data[:, : self.count].astype(float)
             sums += columns @ columns.T
         else:
             kernels.accumulate(self.data, len(self.basis.bands) + 1, self.width, sums)
@@ -158,3 +140,15 @@ class PixelBlock:
         out = np.empty((len(directions), self.width), np.float32)
         kernels.chords(self.data, self.width, self.basis.centre, directions, out)
         return np.asarray(2 * np.arcsin(np.minimum(out / 2, 1)))
+
+
+def _readable(lines: Array) -> Array:
+    """The same pixels, with adjacent samples of a `READABLE` type. A copy is one long line."""
+    _, samples, bands = lines.shape
+    if lines.dtype in READABLE and lines.strides[1] == lines.itemsize and samples >= COLUMN_STEP:
+        return lines
+    with np.errstate(over="ignore"):
+        if lines.strides[2] != lines.itemsize:
+            return lines.transpose(2, 0, 1).astype(np.float32, "C").reshape(1, bands, -1).mT
+        dtype = lines.dtype if lines.dtype in READABLE and lines.itemsize < 8 else np.float32
+        return cv2.transpose(np.ascontiguousarray(lines, dtype).reshape(-1, bands)).T[None]

@@ -29,9 +29,8 @@ def mean_spectrum(cube: Cube, boxes: Sequence[Region]) -> tuple[Array, int]:
                 inside[x0:x1] |= y0 <= y < y1
             pixels = cube.data[y : y + 1][0, inside]
             valid = valid_pixels(pixels[:, used], cube.sensor)
-            total += np.where(valid_values(pixels, cube.sensor), pixels, np.nan)[valid].sum(
-                0, float
-            )
+            values = np.where(valid_values(pixels, cube.sensor), pixels, np.nan)
+            total += values[valid].sum(0, float)
             count += int(valid.sum())
     if not count:
         raise InputError(f"{cube.name}: every chosen pixel is saturated or without data")

@@ -26,7 +26,7 @@ from prismd.pipeline.spectral.method import Detector, Retargetable, SpectralScen
 from prismd.pipeline.spectral.methods.reservoir import spectra as spectra_of
 from prismd.pipeline.spectral.objects import ObjectFinder, is_doubted, is_review, sigmas_of
 from prismd.pipeline.spectral.options import SpectralOptions
-from prismd.pipeline.spectral.pixels import DIRECT, Basis, PixelBlock
+from prismd.pipeline.spectral.pixels import Basis, PixelBlock
 from prismd.pipeline.spectral.scored import Scored
 from prismd.pipeline.spectral.targets import Targets
 from prismd.pipeline.spectral.verdicts import BINS, RecentLines, learnt, reranked
@@ -322,10 +322,8 @@ class SpectralStage:
                 self._looks = key, self._scene.looks(light)
             if light and light.summary != self._light:
                 self._light = light.summary
-                state = self._unscored_frames[0].state(
-                    "light", found=self._light, problem=light.caution
-                )
-                self._out.append(state)
+                oldest = self._unscored_frames[0]
+                self._out.append(oldest.state("light", found=self._light, problem=light.caution))
         for outcome in outcomes:
             planes = self._objects.by_class(outcome.scores).T[None]
             first, times_ns = self._unscored_frames[0].seq, []
@@ -367,5 +365,4 @@ def _compile(options: SpectralOptions) -> None:
     for seq, line in enumerate(lines):
         stage.process(Frame(source="", time_ns=0, seq=seq, data=line))
     stage.finish()
-    for dtype in DIRECT:
-        spectra_of(PixelBlock.of(Basis(np.arange(1), np.ones(1, "f4"), Sensor()), np.ones((2, 2), dtype)))
+    spectra_of(PixelBlock(Basis(np.arange(1), np.ones(1, "f4"), Sensor()), 1))

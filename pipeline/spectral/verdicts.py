@@ -23,6 +23,7 @@ from prismd.formats.cube import Cube
 from prismd.formats.validity import valid_pixels, valid_values
 from prismd.messages import Array, Detection, Frame, Sensor
 from prismd.pipeline.compute.workers import in_parallel
+from prismd.pipeline.spectral.objects import sigmas_of
 from prismd.pipeline.spectral.options import SpectralOptions
 
 BINS, SIDE, LOADING = 16, 9, 0.03
@@ -54,9 +55,7 @@ class Contrast:
         values = lines[..., self._bands] if len(self._bands) < lines.shape[2] else lines
         valid = valid_pixels(values, self._sensor)[..., None]
         with np.errstate(all="ignore"):
-            broad = np.where(
-                valid, values.astype(np.float32, copy=False) @ self._weights, np.float32(0)
-            )
+            broad = np.where(valid, values.astype(np.float32, copy=False) @ self._weights, 0)
         shares = cv2.blur(valid.astype(np.float32), (SIDE, SIDE))[..., None].clip(1e-3)
         return np.asarray((broad - cv2.blur(broad, (SIDE, SIDE)) / shares) * valid)
 
@@ -76,8 +75,7 @@ def learnt(before: Array, contrasts: Array, examples: Array, true: Array) -> tup
 
 
 def reranked(detection: Detection, sigmas: float, promoted: bool) -> Detection:
-    details = {**(detection.details or {})}
-    details |= {"sigmas": sigmas, "sigmas_before": details.get("sigmas", detection.score)}
+    details = (detection.details or {}) | {"sigmas": sigmas, "sigmas_before": sigmas_of(detection)}
     for key in ("tier", "reason", "undoubted_sigmas") * promoted:
         details.pop(key, None)
     return replace(detection, details=details)
@@ -96,17 +94,12 @@ def pool(cube: Cube, scores: Array, labels: Sequence[str], points: Array, boxes:
     def work(top: int) -> tuple[Array, Array, Array]:
         first, end = max(top - SIDE // 2, 0), min(top + STRETCH_LINES, lines)
         stored = cube.data[first : end + SIDE // 2]
-        contrasts = Contrast(stored[: max(2 * SIDE, 16_384 // stored.shape[1])], cube.sensor).of(
-            stored
-        )
-        contrasts, score = contrasts[top - first : end - first], np.fmax.reduce(scores[top:end], 2)
-        taken, low, high = (
-            np.isnan(score),
-            *np.percentile(np.append(score[np.isfinite(score)], 0), [50, 84]),
-        )
-        for x0, y0, x1, y1 in (
-            boxes[(boxes[:, 3] >= top) & (boxes[:, 1] <= end)] - [1, top + 1, -1, top - 1]
-        ).clip(0):
+        fitted = Contrast(stored[: max(2 * SIDE, 16_384 // stored.shape[1])], cube.sensor)
+        contrasts = fitted.of(stored)[top - first : end - first]
+        score = np.fmax.reduce(scores[top:end], 2)
+        low, high = np.percentile(np.append(score[np.isfinite(score)], 0), [50, 84])
+        taken, touching = np.isnan(score), boxes[(boxes[:, 3] >= top) & (boxes[:, 1] <= end)]
+        for x0, y0, x1, y1 in (touching - [1, top + 1, -1, top - 1]).clip(0):
             taken[y0:y1, x0:x1] = True
         z, peaks = np.nan_to_num((score - low) / max(high - low, 1e-30)), np.zeros_like(taken)
         for plane in z, np.linalg.norm(contrasts, axis=2):
@@ -114,15 +107,11 @@ def pool(cube: Cube, scores: Array, labels: Sequence[str], points: Array, boxes:
             best = plane == cv2.dilate(plane, np.ones((3, 3)))
             peaks |= best & (plane > np.quantile(plane, 1 - PEAK_SHARE)) & ~near & ~taken
         (y, x), mine = peaks.nonzero(), np.flatnonzero((cells[:, 1] >= top) & (cells[:, 1] < end))
-        return (
-            mine,
-            contrasts[cells[mine, 1] - top, cells[mine, 0]],
-            np.c_[x, y + top, z[y, x], contrasts[y, x]],
-        )
+        own = contrasts[cells[mine, 1] - top, cells[mine, 0]]
+        return mine, own, np.c_[x, y + top, z[y, x], contrasts[y, x]]
 
-    order, own, found = map(
-        np.concatenate, zip(*in_parallel(work, range(0, lines, STRETCH_LINES)), strict=True)
-    )
+    stretches = in_parallel(work, range(0, lines, STRETCH_LINES))
+    order, own, found = map(np.concatenate, zip(*stretches, strict=True))
     places = (-np.array([found[:, 2], np.linalg.norm(found[:, 3:], axis=1)])).argsort(1)
     found = found[np.unique(places[:, : MOST_PEAKS // 2])]
     unlisted = [
@@ -166,7 +155,7 @@ def with_verdicts(
     points = np.vstack([np.c_[x, y], np.reshape([(d.x, d.y) for d in listed], (-1, 2))])
     boxes = np.reshape([d.box for d in listed], (-1, 4)).astype(int)
     unlisted, contrasts = pool(cube, scores, labels, points, boxes)
-    before = np.array([(d.details or {})["sigmas"] for d in listed + unlisted])
+    before = np.array([*map(sigmas_of, listed + unlisted)])
     sigmas, alike = learnt(before, contrasts[len(x) :], contrasts[: len(x)], true > 0)
     promoted = alike & (sigmas > options.sigmas)
     kept = promoted | (np.arange(len(sigmas)) < len(listed))

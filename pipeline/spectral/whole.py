@@ -36,7 +36,7 @@ def each_stretch(
 
     Where it makes many `planes` of each block, the stretches are shorter.
     """
-    lines, samples, bands = data.shape
+    lines, samples, _ = data.shape
     capacity = max(BLOCK_VALUES // (basis.rows + planes) // 32 * 32, LEAST_BLOCK_PIXELS)
     capacity = min(capacity, MOST_BLOCK_PIXELS, lines * samples)
     rows, pieces = max(1, capacity // samples), -(-samples // capacity)
@@ -48,7 +48,7 @@ def each_stretch(
 
     def blocks(first: int) -> Blocks:
         if not hasattr(buffers, "block"):
-            buffers.block = PixelBlock(basis, capacity, bands)
+            buffers.block = PixelBlock(basis, capacity)
         stretch = data[first : first + step]
         for y in range(0, len(stretch), rows):
             for x in range(0, samples, columns):
@@ -79,7 +79,7 @@ def learn_ground(
     exact: bool = False,
 ) -> BackgroundStats:
     """From all valid pixels, as `prepare` leaves them. Only a `sampled` one has a `sample`."""
-    lines, samples, bands = data.shape
+    lines, samples, _ = data.shape
     ground = BackgroundStats(basis, samples, local)
 
     def work(blocks: Blocks) -> Array:
@@ -93,7 +93,7 @@ def learn_ground(
     for part in each_stretch(data, basis, "learning the background", work):
         ground.sums += part
     if sampled:
-        block = PixelBlock(basis, samples, bands)
+        block = PixelBlock(basis, samples)
         for turn, y in enumerate(spread(lines, RUNS)):
             ground.keep(ground.cut_run(block.fill(data[y : y + 1]), 0, turn))
     return ground

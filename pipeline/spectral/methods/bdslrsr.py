@@ -10,13 +10,16 @@ For a fixed R, L is a ridge regression. Alternating between them reaches the opt
 does, in a few thin products. Once L is known it scores any pixel, so the method can stream.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from prismd.messages import Array
 from prismd.pipeline.jit import kernel
-from prismd.pipeline.spectral.methods.clusters import k_means, principal_atoms, squared_lengths
+from prismd.pipeline.spectral.methods.clusters import (
+    Scorer,
+    k_means,
+    principal_atoms,
+    squared_lengths,
+)
 
 WEIGHT = 2.0
 """λ√pixels. The nuclear norm grows with the root of the pixel count, and ‖C‖₂,₁ with the count."""
@@ -27,25 +30,12 @@ FLOOR = 1e-5
 """Smaller scores are float32 rounding."""
 
 
-@dataclass(frozen=True, eq=False)
-class LowRank:
-    """The background as L describes it."""
-
-    axes: Array
-    """(rank, bands): Uᵀ."""
-    slack: Array
-    """(rank,): k."""
-
-    def __call__(self, pixels: Array) -> Array:
-        return _residual_lengths(*_split(pixels, self.axes), self.slack)
-
-
-def bdslrsr(pixels: Array, clusters: int = 8, components: int = 20) -> LowRank:
+def bdslrsr(pixels: Array, clusters: int = 8, components: int = 20) -> Scorer:
     atoms = principal_atoms(k_means(pixels, clusters), components)
     return solve(pixels, atoms, WEIGHT / len(pixels) ** 0.5)
 
 
-def solve(pixels: Array, atoms: Array, weight: float) -> LowRank:
+def solve(pixels: Array, atoms: Array, weight: float) -> Scorer:
     """The optimum for float32 (pixels, bands), the dictionary (atoms, bands) and λ.
 
     It works on the dictionary's own axes, where D is the diagonal `strengths`.
@@ -65,7 +55,8 @@ def solve(pixels: Array, atoms: Array, weight: float) -> LowRank:
         least = NEGLIGIBLE * float(np.median(scores))
         right = (weight * gains).astype(np.float32) * along / (scores + slack)
         left = _balanced(_regress(inside, strengths, right, weight / scores), right)
-    return LowRank((axes @ span).astype(np.float32), slack[:, 0])
+    on_bands = (axes @ span).astype(np.float32)
+    return lambda pixels: _residual_lengths(*_split(pixels, on_bands), slack[:, 0])
 
 
 def _regress(inside: Array, strengths: Array, right: Array, weights: Array) -> Array:
@@ -93,7 +84,7 @@ def _split(pixels: Array, axes: Array) -> tuple[Array, Array]:
 
 @kernel
 def _residual_lengths(along: Array, outside: Array, slack: Array) -> Array:
-    """The e of each pixel, by Newton's method on the sum's inverse root, which is nearly linear."""
+    """Each e (k is `slack`), by Newton's method on the sum's nearly linear inverse root."""
     count, tiny = len(outside), np.float32(FLOOR)
     lengths = np.empty(count, np.float32)
     sums, slopes = np.empty(count, np.float32), np.empty(count, np.float32)

@@ -81,14 +81,21 @@ class Window:
         """It is pushed up to `at_once` lines, of a cube's `total`. A stream has none."""
         streaming = total is None
         across, reach = far_ring(samples, streaming) if steps.far else (RADIUS, RADIUS)
-        lines = min(2 * reach + FIRST_LINES + at_once, total) if total else max(reach, FIRST_LINES) + 1
+        lines = (
+            min(2 * reach + FIRST_LINES + at_once, total) if total else max(reach, FIRST_LINES) + 1
+        )
         # Rows share their margins of NaN, and the first has a spare line before it.
         columns = round_up(samples + across + LANES, 16)
         ring = aligned((lines + 1) * planes, columns)
         ring.fill(np.nan)
         self.planes = ring.reshape(-1, planes, columns)[1:]
         self._work = aligned(lines * labels * steps.work, columns).reshape(lines, -1, columns)
-        self._steps, self._labels, self._samples, self._streaming = steps, labels, samples, streaming
+        self._steps, self._labels, self._samples, self._streaming = (
+            steps,
+            labels,
+            samples,
+            streaming,
+        )
         self._lags = (0, 0, 1) if streaming else (reach, RADIUS, 1)
         self._known, self._done = 0, [0, 0, 0]
 
@@ -230,7 +237,10 @@ def nearest_on_ring(
     for turn in RING:
         dy, dx = along * turn.imag, across * turn.real
         if 0 <= y + round(dy) < known:
-            other, between = ring[(y + round(dy)) % len(ring)], ring[(y + round(dy / 2)) % len(ring)]
+            other, between = (
+                ring[(y + round(dy)) % len(ring)],
+                ring[(y + round(dy / 2)) % len(ring)],
+            )
             step, half_step = round(dx), round(dx / 2)
             for x in range(0, span.samples, LANES):
                 squared = _squared_distance(own, other, planes, x, step)

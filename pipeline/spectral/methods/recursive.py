@@ -49,12 +49,12 @@ class RecursiveBackground(Generic[Filters]):
     ) -> None:
         """It starts from these `filters`, and learns from one line in `stride`: 1, 2 or 4."""
         self._scene, self._ground, self._fit = scene, ground, fit
-        _, samples, bands = scene.data.shape
+        samples = scene.data.shape[1]
         # Each thread fills a block of its own: reading a line twice costs less than passing
         # a block from one core's cache to another's.
         capacity = max(samples, LEAST_BLOCK_PIXELS)
-        self.block = PixelBlock(ground.basis, capacity, bands)
-        self._other_block = PixelBlock(ground.basis, capacity, bands)
+        self.block = PixelBlock(ground.basis, capacity)
+        self._other_block = PixelBlock(ground.basis, capacity)
         self._block_lines, self._batch_lines = capacity // samples, BATCH_PIXELS / samples
         longest_wait = min(REFRESH_PIXELS // samples, MAX_REFRESH_LINES)
         self._refit = Refit(filters, REFRESH_LINES, longest_wait)

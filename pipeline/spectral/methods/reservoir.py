@@ -28,9 +28,9 @@ class Reservoir:
         self._pixels[slots[slots < size]] = spectra(block)[valid[slots < size]]
 
     def add_lines(self, data: Lines) -> "Reservoir":
-        lines, samples, bands = data.shape
+        lines, samples, _ = data.shape
         step = max(1, BLOCK_PIXELS // samples)
-        block = PixelBlock(self._basis, step * samples, bands)
+        block = PixelBlock(self._basis, step * samples)
         for first in range(0, lines, step):
             self.add(block.fill(data[first : first + step]))
         return self

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -44,11 +45,11 @@ class SampleDetector:
     ) -> None:
         """Without a `scorer`, each tile of a whole cube is learnt by itself."""
         self.labels, self._scene, self._learn = labels, scene, learn
-        lines, samples, bands = scene.data.shape
+        lines, samples, _ = scene.data.shape
         tiled = not scorer and not scene.memory_lines
         self._tiles = min(lines, -(-lines * samples // TILE_PIXELS)) if tiled else 1
         self._recent = Reservoir(scene.basis, samples * (scene.memory_lines or np.inf))
-        self._block = PixelBlock(scene.basis, samples, bands)
+        self._block = PixelBlock(scene.basis, samples)
         self._refit = Refit(scorer, SOONEST_LINES, LATEST_LINES)
         if self._tiles == 1:
             self._scene_scorer()
@@ -58,14 +59,11 @@ class SampleDetector:
             yield from score_each(data, self._scene.basis, self._scene_scorer())
             return
         edges = np.linspace(0, data.shape[0], self._tiles + 1).astype(int).tolist()
-        coming = self._refit.thread.submit(self._learn_tile, *edges[:2])
+        tiles = (self._refit.thread.submit(self._learn_tile, *each) for each in pairwise(edges))
         with progress("scoring", data.shape[0]) as bar:
-            for number in range(1, self._tiles + 1):
-                tile, scorer = coming.result()
-                if number < self._tiles:
-                    coming = self._refit.thread.submit(
-                        self._learn_tile, *edges[number : number + 2]
-                    )
+            for learnt, _ in pairwise(chain(tiles, [None])):  # the next is learnt meanwhile
+                assert learnt
+                tile, scorer = learnt.result()
                 yield from score_each(tile, self._scene.basis, scorer)
                 bar.update(len(tile))
 

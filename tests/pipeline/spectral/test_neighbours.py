@@ -1,5 +1,8 @@
 """The neighbourhood kernels against slow twins, however the lines arrive."""
 
+from functools import cache
+
+import numba
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +22,7 @@ from prismd.pipeline.spectral.methods.neighbours import (
 )
 from prismd.pipeline.spectral.pixels import Basis, PixelBlock
 
+compiled = cache(numba.njit)
 shapes = st.tuples(st.integers(1, 20), st.just(2), st.integers(1, 40))
 
 
@@ -27,7 +31,10 @@ def by_line(kernel, planes, *arguments, streaming=False):
     lines, _, samples = planes.shape
     ring = np.pad(planes, ((1, 0), (0, 0), (0, 32)), constant_values=np.nan)[1:]
     span = Span(0, lines, lines, samples, streaming)
-    return np.array([kernel(span, ring, y, *arguments)[0, :samples] for y in range(lines)])
+    out = np.empty((lines, 2, samples + 32), "f4")
+    for y in range(lines):
+        compiled(kernel)(span, ring, y, *arguments, out[y])
+    return out[:, 0, :samples]
 
 
 def random(shape):
@@ -90,8 +97,8 @@ def test_a_window_gives_the_same_however_the_lines_are_cut(counts, detector):
             planes[contrast.COUNT] = 3
         window = Window(steps, 1, 7, 20, max(counts), sum(counts))
         parts = np.split(planes, np.cumsum(counts)[:-1], 1)
-        done = [window.push(part.reshape(7, -1).copy(), part.shape[1]) for part in parts]
-        return np.concatenate([each for each in (*done, window.flush()) if each is not None], 1)
+        done = [window.push(part.reshape(7, -1).copy()) for part in parts]
+        return np.concatenate([each for each in (*done, window.flush()) if each is not None], 2)
 
     assert np.array_equal(results(counts), results([sum(counts)]))
 
