@@ -84,7 +84,7 @@ class SpectralOptions(Settings):
             able = ", ".join(name for name in method_names() if find_method(name).rejects)
             raise InputError(f"the method {method} can't reject spectra; these can: {able}")
         shared = {name: getattr(self, name) for name in SpectralOptions.model_fields}
-        return SpectralOptions.model_construct(**shared | {"method": method})
+        return SpectralOptions.model_construct(**shared).model_copy(update={"method": method})
 
     def applied_to(self, sensor: Sensor) -> Sensor:
         return replace(sensor, saturation=self.saturation or sensor.saturation)

@@ -66,17 +66,6 @@ def _scales(outputs: Array, sigmoid: bool) -> Array:
     return scales
 
 
-@kernel
-def _sift(block: Array, scales: Array, into: Array, start: int) -> None:
-    """Copy the scaled columns, without those that became zero."""
-    kept = np.flatnonzero(scales).astype(np.uint32)
-    gains = scales[kept]
-    for k in range(len(into)):
-        row, out = block[k], into[k, start:]
-        for s in range(len(kept)):
-            out[s] = row[kept[s]] * gains[s]
-
-
 class Correlation:
     """The data, and its correlation matrix as a cascade leaves it."""
 
@@ -136,9 +125,10 @@ def _sifted(blocks: Iterable[PixelBlock], cascade: Cascade) -> list[PixelBlock]:
     left: list[PixelBlock] = []
     for block in blocks:
         gains = cascade.gains(block)
-        if count := int(np.count_nonzero(gains)):
+        if count := len(kept := gains.nonzero()[0]):
             if not left or left[-1].count + count > KEPT_BLOCK:
                 left.append(PixelBlock(block.basis, max(count, KEPT_BLOCK)))
-            _sift(block.data, gains, left[-1].data, left[-1].count)
-            left[-1].resize(left[-1].count + count)
+            start = left[-1].count
+            left[-1].data[:, start : start + count] = block.data.take(kept, 1) * gains[kept]
+            left[-1].resize(start + count)
     return left

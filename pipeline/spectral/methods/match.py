@@ -32,6 +32,7 @@ from prismd.pipeline.compute.simd import (
     load,
     maximum,
     minimum,
+    prefetch,
     splat,
     sqrt,
     store,
@@ -211,6 +212,7 @@ def _measure(
                 score = _fuse(mf, loaded, residual) * similarity
                 for k in range(MEASURED):
                     row = MEASURED * own + k
+                    prefetch(planes, row + MEASURED, s)
                     store(planes, row, s, if_less(score, best, load(planes, row, s), values[k]))
                 best, filling = maximum(best, score), if_less(least, loaded, score, 0)
                 store(suspect, 0, s, if_less(SUSPECT_SCORE, filling, 1, load(suspect, 0, s)))
@@ -249,10 +251,10 @@ def _subtract_median(span: Span, t: int, planes: Array, work: Array, level: Arra
     for y in range(span.first, span.last):
         own, out = planes[y % len(planes)][at:], work[y % len(work)][WORK * t :]
         for k in MF, LOADED:
-            local_median(span, planes, y, at + k, rows, False, level)
+            local_median(span, planes, y, at + k, rows, False, level, MEASURED)
             for x in range(0, span.samples, LANES):
                 store(out, k, x, load(own, k, x) - minimum(MAX_LEVEL, load(level, 0, x)))
-        local_median(span, planes, y, at + RESIDUAL, rows, False, level)
+        local_median(span, planes, y, at + RESIDUAL, rows, False, level, MEASURED)
         for x in range(0, span.samples, LANES):
             # The higher a pixel's residual is than its neighbours', the more must be target.
             odd = load(own, RESIDUAL, x) / maximum(1, minimum(MAX_CLUTTER, load(level, 0, x)))
@@ -273,7 +275,7 @@ def _subtract_median(span: Span, t: int, planes: Array, work: Array, level: Arra
 def _normalise_by_clutter(span: Span, t: int, planes: Array, work: Array, level: Array) -> None:
     for y in range(span.first, span.last):
         own, out = planes[y % len(planes)][MEASURED * t :], work[y % len(work)][WORK * t :]
-        local_median(span, work, y, WORK * t + CLUTTER, rows_of(span), True, level)
+        local_median(span, work, y, WORK * t + CLUTTER, rows_of(span), True, level, WORK)
         for x in range(0, span.samples, LANES):
             clutter = if_less(load(level, 0, x), MAX_CLUTTER, load(level, 0, x), MAX_CLUTTER)
             mf, loaded = load(out, NET_MF, x), load(out, NET_LOADED, x)

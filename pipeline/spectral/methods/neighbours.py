@@ -24,6 +24,7 @@ from prismd.pipeline.compute.simd import (
     load,
     maximum,
     minimum,
+    prefetch,
     splat,
     store,
 )
@@ -180,12 +181,13 @@ def rows_of(span: Span) -> Rows:
 
 @inlined
 def local_median(
-    span: Span, ring: Array, y: int, k: int, rows: Rows, mirror: bool, out: Array
+    span: Span, ring: Array, y: int, k: int, rows: Rows, mirror: bool, out: Array, ahead: int = 0
 ) -> None:
     """out[0] = for plane k, the median of five medians along the `rows`, 3 samples apart.
 
     Beyond the swath the outermost sample is repeated, which follows a slope to the edge. A `mirror`
-    image instead keeps an object at the edge from being its own surroundings.
+    image instead keeps an object at the edge from being its own surroundings. The plane so
+    many `ahead` is prefetched, since a library's planes don't fit in the cache.
     """
     samples, n = span.samples, len(ring)
     a, b = ring[_beside(span, y, rows[0]) % n], ring[_beside(span, y, rows[1]) % n]
@@ -194,6 +196,8 @@ def local_median(
     for x in range(0, samples, LANES):
         five = load(a, k, x), load(b, k, x), load(c, k, x), load(d, k, x), load(e, k, x)
         store(out, 1, x + RADIUS, _median(*five))
+        for line in a, b, c, d, e:
+            prefetch(line, k + ahead, x)
     for x in range(RADIUS):
         inward = mirror * min(x + 1, samples - 1)
         out[1, RADIUS - 1 - x] = out[1, RADIUS + inward]

@@ -49,7 +49,7 @@ def test_real_cubes_match_the_textbook(data):
 @given(
     samples=st.sampled_from([1, 7, 33, 600, 1300]),
     bands=st.integers(2, 40),
-    dtype=st.sampled_from(["u1", ">i2", "u2", "f4", ">f8"]),
+    dtype=st.sampled_from(["u1", ">i2", "i2", "u2", "f4", "f8", ">f8"]),
     axes=st.permutations(range(3)),
     method=st.sampled_from(METHODS),
 )

@@ -12,7 +12,7 @@ import prismd
 from prismd.formats.cube import open_cube
 from prismd.formats.spectrum import Spectrum
 from prismd.messages import Detection, Frame, Scores
-from prismd.pipeline.compute import workers
+from prismd.pipeline.compute import row_bands, workers
 from prismd.pipeline.spectral.cube_detector import CubeDetector
 from prismd.pipeline.spectral.options import SpectralOptions
 from prismd.pipeline.spectral.stage import Spectral, SpectralStage
@@ -318,3 +318,21 @@ def test_contrast_misses_under_a_third_of_what_rx_misses_on_real_cubes(data):
         missed.append([1 - roc_auc_score(truth, s.ravel()) for s in scores])
     ours, rx = np.mean(missed, 0)
     assert ours < rx / 3
+
+
+def test_a_library_scores_the_same_when_threads_share_each_line(monkeypatch):
+    lines = FLIGHT.cube(80).astype("f4")
+    bends = 1 + 0.3 * np.sin(np.outer(range(5), np.linspace(0, 2, len(NM))))
+    spectra = [Spectrum(str(k), SCALE * PLASTIC * bend) for k, bend in enumerate(bends)]
+
+    def flown():
+        stage = SpectralStage(spectra, SpectralOptions(), 2_000)
+        out = [*(each for frame in frames(lines) for each in stage.process(frame)), *stage.finish()]
+        return [each.data for each in out if isinstance(each, Scores)], collect(out)[1]
+
+    scores, found = flown()
+    monkeypatch.setattr(row_bands, "MIN_SHARED_PIXELS", 0)
+    shared_scores, shared_found = flown()
+    assert np.array_equal(scores, shared_scores)
+    assert found
+    assert found == shared_found

@@ -20,6 +20,7 @@ from prismd.pipeline.spectral.methods.neighbours import (
     local_median,
     nearest_on_ring,
 )
+from prismd.pipeline.spectral.methods.reservoir import spectra
 from prismd.pipeline.spectral.pixels import Basis, PixelBlock
 
 compiled = cache(numba.njit)
@@ -113,3 +114,16 @@ def test_sharpening_pairs_only_valid_pixels(valid):
     own[...] = np.where(own[0] * further[0], 2 * own - further, own)
     block.sharpen()
     assert np.allclose(block.data, before, atol=1e-5)
+
+
+@given(
+    st.sampled_from([("u2", 0, 65_535), ("i2", -32_768, 32_767), ("f4", -9, 9), ("f8", -9, 9)]),
+    st.permutations([0, 1, 2]),
+    st.integers(1, 70),
+)
+def test_a_block_holds_the_whole_range_of_each_type_in_any_interleave(kind, axes, samples):
+    dtype, low, high = kind
+    values = np.random.default_rng(0).uniform(low, high, (4, samples + 1, 5)).astype(dtype)
+    part = values.transpose(axes).copy().transpose(np.argsort(axes))[::-2, 1:]
+    block = PixelBlock.of(Basis(np.arange(5), np.zeros(5, "f4"), Sensor()), part)
+    assert np.allclose(spectra(block), part.reshape(-1, 5), atol=1e-4)
