@@ -83,9 +83,8 @@ class LocalDetector:
 
     def scan(self, data: Lines) -> Iterator[Scored]:
         def measure(blocks: Blocks) -> Array:
-            return np.concatenate(
-                [_measured(self._measure, self._filters.planes, block) for block in blocks], 1
-            )
+            parts = [_measured(self._measure, self._filters.planes, block) for block in blocks]
+            return np.concatenate(parts, 1)
 
         (lines, samples, _), basis, window = data.shape, self._scene.basis, None
         for planes in each_stretch(data, basis, "scoring", measure, self._filters.planes):
@@ -166,9 +165,7 @@ class LocalDetector:
         return (Scored(scores, pixels[hits], hit_planes, recipe.to_sigmas(found), doubts=doubts),)
 
 
-def _measured(
-    measure: Callable[[PixelBlock, Array], object], count: int, block: PixelBlock
-) -> Array:
+def _measured(measure: Callable[..., object], count: int, block: PixelBlock) -> Array:
     """So many new planes of the block's pixels."""
     measure(block, planes := aligned(count, block.width))
     return planes[:, : block.count]
@@ -179,9 +176,7 @@ def _learn(recipe: LocalMethod, scene: SpectralScene) -> tuple[BackgroundStats, 
     everything, filters = ground.sums, recipe.fit(scene, ground)
 
     def count(blocks: Blocks) -> float:
-        return sum(
-            filters.measure(block, aligned(filters.planes, block.width))[0] for block in blocks
-        )
+        return sum(filters.measure(b, aligned(filters.planes, b.width))[0] for b in blocks)
 
     def clean(block: PixelBlock) -> None:
         block.leave_out(np.flatnonzero(_measured(filters.measure, filters.planes, block)[-1]))

@@ -82,21 +82,16 @@ class Window:
         """It is pushed up to `at_once` lines, of a cube's `total`. A stream has none."""
         streaming = total is None
         across, reach = far_ring(samples, streaming) if steps.far else (RADIUS, RADIUS)
-        lines = (
-            min(2 * reach + FIRST_LINES + at_once, total) if total else max(reach, FIRST_LINES) + 1
-        )
+        lines = max(reach, FIRST_LINES) + 1 if streaming else 2 * reach + FIRST_LINES + at_once
+        lines = min(lines, total or lines)
         # Rows share their margins of NaN, and the first has a spare line before it.
         columns = round_up(samples + across + LANES, 16)
         ring = aligned((lines + 1) * planes, columns)
         ring.fill(np.nan)
         self.planes = ring.reshape(-1, planes, columns)[1:]
         self._work = aligned(lines * labels * steps.work, columns).reshape(lines, -1, columns)
-        self._steps, self._labels, self._samples, self._streaming = (
-            steps,
-            labels,
-            samples,
-            streaming,
-        )
+        self._steps, self._labels = steps, labels
+        self._samples, self._streaming = samples, streaming
         self._lags = (0, 0, 1) if streaming else (reach, RADIUS, 1)
         self._known, self._done = 0, [0, 0, 0]
 
@@ -106,17 +101,17 @@ class Window:
         line: Array = self.planes[self._known % len(self.planes)]
         return line
 
-    def advance(self) -> Array | None:
-        """Take the next line, and return the last step's result, if any."""
-        self._known += 1
+    def advance(self, lines: int = 1) -> Array | None:
+        """Take so many filled lines, and return the last step's result, if any."""
+        self._known += lines
         return self._apply(self._lags) if self._known >= FIRST_LINES else None
 
     def push(self, planes: Array) -> Array | None:
-        """The same for (planes, pixels) of several lines."""
-        for x in range(0, planes.shape[1], self._samples):
-            self.next_line[:, : self._samples] = planes[:, x : x + self._samples]
-            self._known += 1
-        return self._apply(self._lags) if self._known >= FIRST_LINES else None
+        """The same for (planes, pixels) of whole lines."""
+        lines = planes.reshape(len(planes), -1, self._samples).swapaxes(0, 1)
+        for y, line in enumerate(lines, self._known):
+            self.planes[y % len(self.planes), :, : self._samples] = line
+        return self.advance(len(lines))
 
     def flush(self) -> Array | None:
         """The same for all lines still held. Those pushed afterwards are not their neighbours."""
@@ -136,7 +131,7 @@ class Window:
         def work(start: int, stop: int) -> None:
             self._steps.apply(tuple(spans), start, stop, self.planes, self._work, out)
 
-        in_bands(work, self._labels, pixels)
+        in_bands(work, self._labels, self._steps.work * pixels)
         return out[..., :pixels] if pixels else None
 
 
@@ -241,10 +236,8 @@ def nearest_on_ring(
     for turn in RING:
         dy, dx = along * turn.imag, across * turn.real
         if 0 <= y + round(dy) < known:
-            other, between = (
-                ring[(y + round(dy)) % len(ring)],
-                ring[(y + round(dy / 2)) % len(ring)],
-            )
+            other = ring[(y + round(dy)) % len(ring)]
+            between = ring[(y + round(dy / 2)) % len(ring)]
             step, half_step = round(dx), round(dx / 2)
             for x in range(0, span.samples, LANES):
                 squared = _squared_distance(own, other, planes, x, step)
