@@ -92,9 +92,7 @@ class BackgroundStats:
 
     def add(self, block: PixelBlock, sums: Array, exact: bool = False) -> None:
         """Add to these sums, or a part of them. This spoils the block."""
-        if self._local:
-            block.sharpen()
-        block.add_to(sums, exact)
+        block.add_to(sums, exact, self._local)
 
     def cut_run(self, block: PixelBlock, line: int, turn: int) -> list[Array]:
         """Part of one of the block's lines, from another place on each turn, if any is valid."""

@@ -130,8 +130,14 @@ def sharpen(block: Array, count: int, lag: int) -> None:
 
 
 @kernel
-def accumulate(block: Array, rows: int, width: int, sums: Array) -> None:
-    """Add block · blockᵀ of so many rows to the lower triangle of the float64 `sums`, in tiles."""
+def accumulate(block: Array, rows: int, count: int, lag: int, sums: Array) -> None:
+    """Add block · blockᵀ of so many rows to the lower triangle of the float64 `sums`, in tiles.
+
+    With a `lag` it sharpens first, since every call takes the GIL from the scoring thread again.
+    """
+    if lag:
+        sharpen(block, count, lag)
+    width = -(-count // COLUMN_STEP) * COLUMN_STEP
     for left in range(0, width, PANEL_COLUMNS):
         right = min(left + PANEL_COLUMNS, width)
         for top in range(0, rows, PANEL_ROWS):

@@ -13,7 +13,7 @@ from prismd.messages import Array, Detection, Gap
 from prismd.pipeline.spectral.discoveries import STREAMING, WINDOW_LINES, Discoveries
 from prismd.pipeline.spectral.light import CALIBRATED, Light
 from prismd.pipeline.spectral.options import SpectralOptions, find_method
-from prismd.pipeline.spectral.scored import NOBODY, NOTHING, Doubts, Scored
+from prismd.pipeline.spectral.scored import Scored
 
 MAX_LINES = 350
 """Anything longer is reported in pieces, so that its news doesn't wait for its end."""
@@ -184,8 +184,8 @@ class ObjectFinder:
 
     def _pixels(self, first: int, times_ns: Sequence[int], scored: Scored) -> list[_Patch]:
         """Each hit or doubted pixel, from left to right and line by line."""
-        doubts = scored.doubts or Doubts(NOBODY, NOBODY, NOTHING, [])
-        if not len(scored.hits) and not len(doubts.pixels):
+        doubts = scored.doubts
+        if not len(scored.hits) and not doubts.reasons:
             return []
         samples, pixels = scored.scores.shape[1] // len(times_ns), dict[int, _Patch]()
         sigmas = np.append(scored.sigmas, np.zeros(len(doubts.pixels)))

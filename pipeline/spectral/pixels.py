@@ -112,16 +112,15 @@ class PixelBlock:
         block.data[:, : block.count] = self.data[:, columns]
         return block
 
-    def sharpen(self) -> None:
-        kernels.sharpen(self.data, self.count, LAG)
-
-    def add_to(self, sums: Array, exact: bool = False) -> None:
-        """`exact` multiplies in float64, which is several times slower."""
+    def add_to(self, sums: Array, exact: bool = False, sharpen: bool = False) -> None:
+        """Either `exact`, in float64, which is several times slower, or after `kernels.sharpen`."""
         if exact:
+            assert not sharpen
             columns = self.data[:, : self.count].astype(float)
             sums += columns @ columns.T
         else:
-            kernels.accumulate(self.data, len(self.basis.bands) + 1, self.width, sums)
+            rows = len(self.basis.bands) + 1
+            kernels.accumulate(self.data, rows, self.count, LAG * sharpen, sums)
 
     def project(self, weights: Array) -> Array:
         """(filters, pixels), for `Basis.weights`."""
@@ -147,8 +146,10 @@ def _readable(lines: Array) -> Array:
     _, samples, bands = lines.shape
     if lines.dtype in READABLE and lines.strides[1] == lines.itemsize and samples >= COLUMN_STEP:
         return lines
-    with np.errstate(over="ignore"):
-        if lines.strides[2] != lines.itemsize:
-            return lines.transpose(2, 0, 1).astype(np.float32, "C").reshape(1, bands, -1).mT
-        dtype = lines.dtype if lines.dtype in READABLE and lines.itemsize < 8 else np.float32
-        return cv2.transpose(np.ascontiguousarray(lines, dtype).reshape(-1, bands)).T[None]
+    if lines.itemsize > 4:
+        with np.errstate(over="ignore"):
+            lines = lines.astype(np.float32)
+    if lines.strides[2] != lines.itemsize:
+        return lines.transpose(2, 0, 1).astype(np.float32, "C").reshape(1, bands, -1).mT
+    dtype = lines.dtype if lines.dtype in READABLE else np.float32
+    return cv2.transpose(np.ascontiguousarray(lines, dtype).reshape(-1, bands)).T[None]

@@ -44,7 +44,7 @@ class Scored(Struct, frozen=True, eq=False):
     """Each hit's significance: ground reaches it as rarely as a normal variable reaches this."""
     suspects: Array = NOBODY
     """The pixels to keep out of a recursive background."""
-    doubts: "Doubts | None" = None
+    doubts: Doubts = Doubts(NOBODY, NOBODY, NOTHING, [])
 
     @classmethod
     def of(cls, scores: Array, sigmas: Array, least: float) -> "Scored":

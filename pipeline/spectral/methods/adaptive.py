@@ -135,7 +135,9 @@ class LocalDetector:
 
     def _window(self, samples: int, at_once: int, total: int | None) -> Window:
         planes = self._filters.planes
-        return Window(self._recipe.steps, len(self.labels), planes, samples, at_once, total)
+        return Window(
+            self._recipe.steps, len(self.labels), planes, samples, at_once, total, self._least
+        )
 
     def _follow(self) -> None:
         if self._recursive.filters is not self._filters:
@@ -154,9 +156,10 @@ class LocalDetector:
     def _threshold(self, planes: Array | None) -> Iterable[Scored]:
         if planes is None:
             return ()
-        recipe, scores, most = self._recipe, planes[0], np.fmax.reduce(planes[2])
-        if not len(pixels := (most > self._least).nonzero()[0]):
+        recipe, scores = self._recipe, planes[0]
+        if len(planes) == 1:
             return (Scored(scores),)
+        pixels = (np.fmax.reduce(planes[2]) > self._least).nonzero()[0]
         _, evidence, undoubted, reasons = planes[..., pixels]
         hits, hit_planes, found = strongest(evidence, self._least)
         vetoed, vetoed_planes, lost = strongest(undoubted * (evidence <= self._sure), self._sure)

@@ -48,6 +48,7 @@ from prismd.pipeline.spectral.methods.neighbours import (
     Spans,
     Steps,
     blurred,
+    count_above,
     far_ring,
     local_median,
     nearest_on_ring,
@@ -146,11 +147,14 @@ def _measure(
 
 
 @kernel
-def _steps(spans: Spans, _: int, __: int, planes: Array, work: Array, out: Array) -> None:
+def _steps(
+    spans: Spans, _: int, __: int, planes: Array, work: Array, out: Array, least: float
+) -> float:
     scratch = aligned(8, work.shape[2]).reshape(4, 2, -1)
     _from_rings(Span(*spans[0]), planes, work, scratch)
     _normalise_by_clutter(Span(*spans[1]), work, scratch[0], scratch[1])
     _blur(Span(*spans[2]), work, scratch[0], out[:, 0])
+    return count_above(out[2], 0, 1, least)
 
 
 @inlined

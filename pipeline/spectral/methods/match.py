@@ -49,6 +49,7 @@ from prismd.pipeline.spectral.methods.neighbours import (
     Spans,
     Steps,
     blurred,
+    count_above,
     local_median,
     rows_of,
 )
@@ -237,12 +238,15 @@ def _fuse(mf: Vector, loaded: Vector, residual: Vector) -> Vector:
 
 
 @kernel
-def _steps(spans: Spans, start: int, stop: int, planes: Array, work: Array, out: Array) -> None:
+def _steps(
+    spans: Spans, start: int, stop: int, planes: Array, work: Array, out: Array, least: float
+) -> float:
     level = aligned(2, work.shape[2] + 16)
     for t in range(start, stop):
         _subtract_median(Span(*spans[0]), t, planes, work, level)
         _normalise_by_clutter(Span(*spans[1]), t, planes, work, level)
         _max_over_scales(Span(*spans[2]), work, t, level, out[:, t])
+    return count_above(out[2], start, stop, least)
 
 
 @inlined

@@ -25,6 +25,7 @@ from prismd.pipeline.compute.simd import (
     maximum,
     minimum,
     prefetch,
+    reduce_sum,
     splat,
     store,
 )
@@ -64,9 +65,10 @@ Spans = tuple[tuple[int, int, int, int, bool], ...]
 class Steps(NamedTuple):
     """Two that look at the ground around each pixel, and one that looks at adjacent pixels."""
 
-    apply: Callable[[Spans, int, int, Array, Array, Array], None]
+    apply: Callable[[Spans, int, int, Array, Array, Array, float], float]
     """A kernel for a range of labels. It takes the measured planes and those to work in, and fills
-    (4, labels, pixels): the score, the evidence, that before any doubt, and the reason's number."""
+    (4, labels, pixels): the score, the evidence, that before any doubt, and the reason's number.
+    It returns `count_above` of the third."""
     work: int
     """How many planes they work in for each label."""
     far: bool = False
@@ -77,9 +79,19 @@ class Window:
     """Applies the steps to each line as soon as its neighbours have come."""
 
     def __init__(
-        self, steps: Steps, labels: int, planes: int, samples: int, at_once: int, total: int | None
+        self,
+        steps: Steps,
+        labels: int,
+        planes: int,
+        samples: int,
+        at_once: int,
+        total: int | None,
+        least: float = -np.inf,
     ) -> None:
-        """It is pushed up to `at_once` lines, of a cube's `total`. A stream has none."""
+        """It is pushed up to `at_once` lines, of a cube's `total`. A stream has none.
+
+        A result in which no evidence is above `least` holds just the scores.
+        """
         streaming = total is None
         across, reach = far_ring(samples, streaming) if steps.far else (RADIUS, RADIUS)
         lines = max(reach, FIRST_LINES) + 1 if streaming else 2 * reach + FIRST_LINES + at_once
@@ -90,7 +102,7 @@ class Window:
         ring.fill(np.nan)
         self.planes = ring.reshape(-1, planes, columns)[1:]
         self._work = aligned(lines * labels * steps.work, columns).reshape(lines, -1, columns)
-        self._steps, self._labels = steps, labels
+        self._steps, self._labels, self._least = steps, labels, least
         self._samples, self._streaming = samples, streaming
         self._lags = (0, 0, 1) if streaming else (reach, RADIUS, 1)
         self._known, self._done = 0, [0, 0, 0]
@@ -127,12 +139,22 @@ class Window:
             known = self._done[step] = last
         pixels = (last - first) * self._samples
         out = np.empty((4, self._labels, pixels + LANES), np.float32)
+        arguments = self.planes, self._work, out, self._least
 
-        def work(start: int, stop: int) -> None:
-            self._steps.apply(tuple(spans), start, stop, self.planes, self._work, out)
+        def work(start: int, stop: int) -> float:
+            return self._steps.apply(tuple(spans), start, stop, *arguments)
 
-        in_bands(work, self._labels, self._steps.work * pixels)
-        return out[..., :pixels] if pixels else None
+        passing = any(in_bands(work, self._labels, self._steps.work * pixels))
+        return out[: 4 if passing else 1, :, :pixels] if pixels else None
+
+
+@inlined
+def count_above(evidence: Array, start: int, stop: int, least: float) -> float:
+    count = splat(0)
+    for t in range(start, stop):
+        for x in range(0, evidence.shape[1] - LANES, LANES):
+            count = count + if_less(least, load(evidence, t, x), 1, 0)
+    return float(reduce_sum(count))
 
 
 @kernel

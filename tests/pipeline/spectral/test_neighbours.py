@@ -112,7 +112,7 @@ def test_sharpening_pairs_only_valid_pixels(valid):
     own = before[:, : len(valid)]
     further = np.roll(own, -3, 1)
     own[...] = np.where(own[0] * further[0], 2 * own - further, own)
-    block.sharpen()
+    block.add_to(basis.empty_sums(), sharpen=True)
     assert np.allclose(block.data, before, atol=1e-5)
 
 
