@@ -8,15 +8,14 @@ thinks in plain bands and stored units.
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from prismd.formats.validity import limits
 from prismd.messages import Array, Sensor
 from prismd.pipeline.spectral import kernels
-from prismd.pipeline.spectral.kernels import COLUMN_STEP, ROW_STEP
+from prismd.pipeline.spectral.kernels import COLUMN_STEP, READABLE, ROW_STEP
 
-DIRECT = np.dtype(np.uint16), np.dtype(np.float32)
-"""The kernels read these types as they are."""
 LAG = 3
 """Pixels this far apart are neighbours that share no blur."""
 
@@ -48,24 +47,24 @@ class Basis:
 
     def weights(self, filters: Array, origin: Array) -> Array:
         """Rows that give filters · (x − origin) when applied to a block."""
-        return kernels.to_differences(
-            np.ascontiguousarray(filters), np.subtract(self.centre, origin, dtype=float), self.rows
-        )
+        offset = np.subtract(self.centre, origin, dtype=float)
+        return kernels.to_differences(np.ascontiguousarray(filters), offset)
 
     def triangle(self, lower: Array, origin: Array) -> Array:
         """`weights` of a lower triangular matrix, padded so that they are one too."""
-        padded = np.zeros((self.rows, self.rows), np.float32)
-        padded[1 : len(lower) + 1] = self.weights(lower, origin)
+        size = len(lower) + 1
+        padded = np.zeros((round_up(size, ROW_STEP // 2),) * 2, np.float32)
+        padded[1:size, :size] = self.weights(lower, origin)
         return padded
 
 
 class PixelBlock:
-    """A reusable buffer for up to `capacity` pixels of `bands` stored bands."""
+    """A reusable buffer for up to `capacity` pixels."""
 
-    def __init__(self, basis: Basis, capacity: int, bands: int = 0) -> None:
+    def __init__(self, basis: Basis, capacity: int) -> None:
         self.basis = basis
         # Rows start on cache lines, an odd number apart so that they don't evict each other.
-        shape = max(basis.rows, bands + 1), round_up(capacity, 32) + 16
+        shape = basis.rows, round_up(capacity, 32) + 16
         memory = np.zeros(shape[0] * shape[1] + 16, np.float32)
         start = -memory.ctypes.data % 64 // 4
         self.data = memory[start : start + shape[0] * shape[1]].reshape(shape)
@@ -76,7 +75,7 @@ class PixelBlock:
 
     @classmethod
     def of(cls, basis: Basis, pixels: Array) -> "PixelBlock":
-        return cls(basis, pixels[..., 0].size, pixels.shape[-1]).fill(pixels)
+        return cls(basis, pixels[..., 0].size).fill(pixels)
 
     def resize(self, count: int) -> None:
         self.count, self.width = count, round_up(count, COLUMN_STEP)
@@ -84,28 +83,14 @@ class PixelBlock:
     def fill(self, pixels: Array) -> "PixelBlock":
         """Load (..., bands) stored values of any real type, byte order and interleave."""
         self.resize(pixels.size // pixels.shape[-1])
-        self.stored = pixels
-        stored, samples = (pixels[None] if pixels.ndim == 2 else pixels).mT, pixels.shape[-2]
-        if not (stored.flags.c_contiguous and stored.dtype in DIRECT and samples >= COLUMN_STEP):
-            stored, samples = self._convert(pixels), self.count
-        stored.setflags(write=False)  # one compiled form serves mapped files and arrays
+        self.stored, values = pixels, _readable(pixels[None] if pixels.ndim == 2 else pixels)
+        line_bytes, _, band_bytes = values.strides
+        stored = values.ctypes.data, READABLE[values.dtype], line_bytes, band_bytes
         bands, centre = self.basis.bands, self.basis.centre
         self.valid_count = kernels.difference(
-            stored, samples, bands, centre, self._limits, self.data
+            stored, values.shape[:2], bands, centre, self._limits, self.data
         )
         return self
-
-    @np.errstate(over="ignore")
-    def _convert(self, pixels: Array) -> Array:
-        bands = pixels.shape[-1]
-        if pixels.strides[-1] == pixels.itemsize:
-            dtype = pixels.dtype if pixels.dtype in DIRECT else np.float32
-            flat = np.ascontiguousarray(pixels, dtype).reshape(-1, bands)
-            flat.setflags(write=False)
-            kernels.transpose(flat, self.data[1:])
-        else:
-            self.data[1 : bands + 1, : self.count].T.reshape(pixels.shape)[...] = pixels
-        return self.data[None, 1:]
 
     @property
     def valid(self) -> Array:
@@ -124,24 +109,23 @@ class PixelBlock:
         """A new block of just these pixels."""
         block = PixelBlock(self.basis, len(columns))
         block.resize(len(columns))
-        block.data[:, : block.count] = self.data[: len(block.data), columns]
+        block.data[:, : block.count] = self.data[:, columns]
         return block
 
-    def sharpen(self) -> None:
-        kernels.sharpen(self.data, self.count, LAG)
-
-    def add_to(self, sums: Array, exact: bool = False) -> None:
-        """`exact` multiplies in float64, which is several times slower."""
+    def add_to(self, sums: Array, exact: bool = False, sharpen: bool = False) -> None:
+        """Either `exact`, in float64, which is several times slower, or after `kernels.sharpen`."""
         if exact:
-            columns = self.data[: len(sums), : self.count].astype(float)
+            assert not sharpen
+            columns = self.data[:, : self.count].astype(float)
             sums += columns @ columns.T
         else:
-            kernels.accumulate(self.data, self.width, sums)
+            rows = len(self.basis.bands) + 1
+            kernels.accumulate(self.data, rows, self.count, LAG * sharpen, sums)
 
     def project(self, weights: Array) -> Array:
         """(filters, pixels), for `Basis.weights`."""
         out = np.empty((len(weights), self.width), np.float32)
-        kernels.project(self.data, self.width, weights, out)
+        kernels.project(self.data, 0, self.width, weights, out)
         return out[:, : self.count]
 
     def squared_lengths(self, triangle: Array) -> Array:
@@ -155,3 +139,17 @@ class PixelBlock:
         out = np.empty((len(directions), self.width), np.float32)
         kernels.chords(self.data, self.width, self.basis.centre, directions, out)
         return np.asarray(2 * np.arcsin(np.minimum(out / 2, 1)))
+
+
+def _readable(lines: Array) -> Array:
+    """The same pixels, with adjacent samples of a `READABLE` type. A copy is one long line."""
+    _, samples, bands = lines.shape
+    if lines.dtype in READABLE and lines.strides[1] == lines.itemsize and samples >= COLUMN_STEP:
+        return lines
+    if lines.itemsize > 4:
+        with np.errstate(over="ignore"):
+            lines = lines.astype(np.float32)
+    if lines.strides[2] != lines.itemsize:
+        return lines.transpose(2, 0, 1).astype(np.float32, "C").reshape(1, bands, -1).mT
+    dtype = lines.dtype if lines.dtype in READABLE else np.float32
+    return cv2.transpose(np.ascontiguousarray(lines, dtype).reshape(-1, bands)).T[None]

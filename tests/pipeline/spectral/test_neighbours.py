@@ -1,5 +1,8 @@
 """The neighbourhood kernels against slow twins, however the lines arrive."""
 
+from functools import cache
+
+import numba
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,8 +20,10 @@ from prismd.pipeline.spectral.methods.neighbours import (
     local_median,
     nearest_on_ring,
 )
+from prismd.pipeline.spectral.methods.reservoir import spectra
 from prismd.pipeline.spectral.pixels import Basis, PixelBlock
 
+compiled = cache(numba.njit)
 shapes = st.tuples(st.integers(1, 20), st.just(2), st.integers(1, 40))
 
 
@@ -27,7 +32,10 @@ def by_line(kernel, planes, *arguments, streaming=False):
     lines, _, samples = planes.shape
     ring = np.pad(planes, ((1, 0), (0, 0), (0, 32)), constant_values=np.nan)[1:]
     span = Span(0, lines, lines, samples, streaming)
-    return np.array([kernel(span, ring, y, *arguments)[0, :samples] for y in range(lines)])
+    out = np.empty((lines, 2, samples + 32), "f4")
+    for y in range(lines):
+        compiled(kernel)(span, ring, y, *arguments, out[y])
+    return out[:, 0, :samples]
 
 
 def random(shape):
@@ -90,8 +98,8 @@ def test_a_window_gives_the_same_however_the_lines_are_cut(counts, detector):
             planes[contrast.COUNT] = 3
         window = Window(steps, 1, 7, 20, max(counts), sum(counts))
         parts = np.split(planes, np.cumsum(counts)[:-1], 1)
-        done = [window.push(part.reshape(7, -1).copy(), part.shape[1]) for part in parts]
-        return np.concatenate([each for each in (*done, window.flush()) if each is not None], 1)
+        done = [window.push(part.reshape(7, -1).copy()) for part in parts]
+        return np.concatenate([each for each in (*done, window.flush()) if each is not None], 2)
 
     assert np.array_equal(results(counts), results([sum(counts)]))
 
@@ -104,5 +112,18 @@ def test_sharpening_pairs_only_valid_pixels(valid):
     own = before[:, : len(valid)]
     further = np.roll(own, -3, 1)
     own[...] = np.where(own[0] * further[0], 2 * own - further, own)
-    block.sharpen()
+    block.add_to(basis.empty_sums(), sharpen=True)
     assert np.allclose(block.data, before, atol=1e-5)
+
+
+@given(
+    st.sampled_from([("u2", 0, 65_535), ("i2", -32_768, 32_767), ("f4", -9, 9), ("f8", -9, 9)]),
+    st.permutations([0, 1, 2]),
+    st.integers(1, 70),
+)
+def test_a_block_holds_the_whole_range_of_each_type_in_any_interleave(kind, axes, samples):
+    dtype, low, high = kind
+    values = np.random.default_rng(0).uniform(low, high, (4, samples + 1, 5)).astype(dtype)
+    part = values.transpose(axes).copy().transpose(np.argsort(axes))[::-2, 1:]
+    block = PixelBlock.of(Basis(np.arange(5), np.zeros(5, "f4"), Sensor()), part)
+    assert np.allclose(spectra(block), part.reshape(-1, 5), atol=1e-4)
