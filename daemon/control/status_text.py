@@ -40,4 +40,5 @@ def _source(name: str, source: dict[str, Any]) -> Iterator[str]:
         yield f"  latency: {latency['p50']} ms median, {latency['p99']} ms p99"
         yield f"  detections: {source['detections']:,}; gaps: {source['gaps']:,}"
     for key, values in source["states"].items():
-        yield f"  {key}: {json.dumps(values, ensure_ascii=False)}"
+        if key != "swath":  # it is there for the page's map
+            yield f"  {key}: {json.dumps(values, ensure_ascii=False)}"

@@ -25,7 +25,7 @@ export class List {
 
   reset(isSurvey) {
     Object.assign(this, { all: new Map(), shown: [], chosen: null, isSurvey, fresh: 0 });
-    const titles = { name: "Name", label: "Label", score: isSurvey ? "σ" : "Score", extra: isSurvey ? "cm" : "UTC", verdict: "Verdict" };
+    const titles = { name: "Name", label: "Label", score: isSurvey ? "σ" : "σ/score", extra: isSurvey ? "cm" : "UTC", verdict: "Verdict" };
     byId("headings").replaceChildren(...Object.entries(titles).map(([value, text]) => Object.assign(element("button", "", text), { value })));
     byId("headings").onclick = ({ target: { value } }) => {
       if (!value) return;
