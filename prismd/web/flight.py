@@ -173,5 +173,6 @@ def _follows(last: Detection, seen: Detection) -> bool:
     if not soon or (seen.frame or 0) <= (last.frame or 0):
         return False
     x0, y0, x1, y1 = last.box
+    x, y = (seen.box[0] + seen.box[2]) / 2, (seen.box[1] + seen.box[3]) / 2  # the peak wanders
     moved_m = 111_000 * dist((seen.lon or 0, seen.lat or 0), (last.lon or 0, last.lat or 0))
-    return seen.track is not None or (x0 <= seen.x <= x1 and y0 <= seen.y <= y1 and moved_m <= 0.5)
+    return seen.track is not None or (x0 <= x <= x1 and y0 <= y <= y1 and moved_m <= 0.5)
