@@ -35,7 +35,8 @@ ARM_TESTS ?= $(addprefix tests/pipeline/,test_calibration.py spectral/test_defau
 	dual_band/test_spots.py registration materials yolo/test_detector.py) tests/drivers/test_makers.py
 
 aarch64: .venv-aarch64/.ready
-	.venv-aarch64/bin/python -m pytest --timeout 0 tests/aarch64/flight.py $(ARM_TESTS)
+	.venv-aarch64/bin/python -m pytest --timeout 0 -o faulthandler_timeout=0 \
+		tests/aarch64/flight.py $(ARM_TESTS)
 
 .venv-aarch64/.ready: pyproject.toml tests/aarch64/setup.sh
 	PYTHON=$(PYTHON) tests/aarch64/setup.sh .venv-aarch64

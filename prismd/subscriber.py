@@ -269,7 +269,8 @@ def _receive(socket: bus.Socket, endpoint: str, timeout_s: float | None) -> tupl
         if timeout_s is not None:
             raise TimeoutError(silence)
         log.warning("%s; waiting", silence)
-        socket.poll()
+        while not socket.poll(500):  # or a signal that another thread takes would go unseen
+            pass
         log.warning("%s has been reached", endpoint)
     parts = socket.recv_multipart()
     return parts[0], parts[-1]

@@ -1,11 +1,15 @@
 """Who may see the live view, and what it costs those who don't."""
 
 import json
+import os
+import signal
 import socket
+import subprocess
 from functools import partial
 from http.client import HTTPConnection
 
 import numpy as np
+import psutil
 import pytest
 
 from prismd.errors import InputError
@@ -14,7 +18,7 @@ from prismd.settings import validated
 from prismd.web.server import serving
 from prismd.web.settings import LiveView
 from prismd.web.watcher import Watcher
-from tests.support import free_port
+from tests.support import PRISMD, free_port
 
 
 def seen(seq, seconds=0, **more):
@@ -157,3 +161,17 @@ def test_a_row_is_one_object_and_a_reused_track_number_overwrites_none(watcher):
     for each in tracked + still:
         watcher.write(each)
     assert [row["id"] for row in watcher.state("", 0)["rows"]] == ["0", "2", "3", "4", "6"]
+
+
+def test_review_ends_on_a_signal_that_reaches_another_of_its_threads(tmp_path):
+    (tmp_path / "detections.jsonl").touch()
+    command = [*PRISMD, "review", tmp_path, "--port", str(port := free_port())]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as review:
+        try:
+            review.stdout.readline()
+            threads = {each.id for each in psutil.Process(review.pid).threads()} - {review.pid}
+            assert ask(port).status == 200
+            os.kill(max(threads), signal.SIGTERM)
+            assert review.wait(30) == 0
+        finally:
+            review.kill()

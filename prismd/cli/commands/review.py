@@ -1,4 +1,5 @@
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -46,4 +47,5 @@ def command(
     with board.following(), serving(settings, board) as address, suppress(KeyboardInterrupt):
         address += f"/?token={secret(token)}" if token else ""
         print(f"Open {address}; verdicts go to {board.path}. Ctrl-C ends it.", flush=True)
-        signal.pause()
+        while True:  # signal.pause() would miss a signal that a request's thread takes
+            time.sleep(0.2)
