@@ -16,6 +16,7 @@ STRIP = 832
 MARGIN = 16
 """Columns on each side of a strip's rows, for what its filters need from beyond it."""
 WIDTH = STRIP + 3 * MARGIN
+CACHE_LINE = 16
 BELOW_PI = 3.1415925
 
 
@@ -98,12 +99,13 @@ def emit(target: Target, y: int, left: int, right: int, stokes: Array) -> None:
     a short loop of its own, whose rounds the processor overlaps better than those of a long one.
     """
     out, at, least = target.memory, target.starts, target.min_s0
-    if at[0] >= 0 or at[1] >= 0:
-        for x in range(left, right, LANES):
-            s0, s1, s2 = _three(stokes, x - left)
-            if at[0] >= 0:
-                simd.write(out, at[0] + y, x, s0)
-            if at[1] >= 0:
+    for line in range(left, right, CACHE_LINE):  # half lines of two planes in turn are slow
+        if at[0] >= 0:
+            for x in range(line, line + CACHE_LINE, LANES):
+                simd.write(out, at[0] + y, x, load(stokes, 0, x - left))
+        if at[1] >= 0:
+            for x in range(line, line + CACHE_LINE, LANES):
+                s0, s1, s2 = _three(stokes, x - left)
                 dolp = simd.sqrt(s1 * s1 + s2 * s2) / if_less(least, s0, s0, math.nan)
                 simd.write(out, at[1] + y, x, minimum(1, dolp))
     if at[2] >= 0:
