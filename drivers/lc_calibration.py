@@ -1,6 +1,5 @@
 """Measuring a liquid-crystal cell between crossed polarisers, where it passes sin²(δ/2)."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import product
@@ -11,7 +10,7 @@ from scipy.signal import find_peaks
 
 from prismd.drivers.cameras.camera import Stream
 from prismd.drivers.cameras.metering import Ceiling
-from prismd.drivers.cameras.shutter import Shutter, Window
+from prismd.drivers.cameras.shutter import Shutter
 from prismd.drivers.device import sleep_until
 from prismd.drivers.optics.meadowlark import Meadowlark
 from prismd.drivers.optics.retardance import Retardance
@@ -79,13 +78,8 @@ class VoltageSweep:
 
 def _brightness(stream: Stream, shutter: Shutter) -> float:
     """Of the middle quarter of one picture."""
-    picture, exposure_us = None, stream.expose()
-    while picture is None:
-        shutter.clear()
-        sent = time.monotonic()
-        stream.trigger()
-        picture = shutter.collect(exposure_us, Window(sent, time.monotonic()))
-    middle = picture.data[tuple(slice(n // 4, n - n // 4) for n in picture.data.shape)]
+    image = shutter.snap().data
+    middle = image[tuple(slice(n // 4, n - n // 4) for n in image.shape)]
     if (middle >= (Ceiling(stream).note(middle).saturation or np.inf)).mean() > CLIPPED:
         raise InputError("the picture is saturated; shorten the camera's exposure_us")
     return float(middle.mean()) - stream.sensor.black_level

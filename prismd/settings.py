@@ -5,7 +5,7 @@ import re
 import sys
 import tomllib
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
@@ -152,6 +152,11 @@ def with_leaves(value: Any, change: Callable[[Any], Any], leaf_key: str | None =
     if isinstance(value, dict) and leaf_key not in value:
         return {key: with_leaves(each, change, leaf_key) for key, each in value.items()}
     return change(value)
+
+
+def check_choice(what: str, given: str, known: Sequence[str]) -> None:
+    if given not in known:
+        raise InputError(f"unknown {what} {given!r}; {suggest(str(given), [*known])}")
 
 
 def suggest(word: str, known: list[str]) -> str:

@@ -11,7 +11,7 @@ from prismd.daemon.stream.source_pipeline import SourcePipeline
 from prismd.drivers.cameras.metering import CameraDriver
 from prismd.drivers.driver import Driver
 from prismd.errors import InputError
-from prismd.settings import suggest, validated
+from prismd.settings import check_choice, validated
 
 CAMERA_KEYS = {"exposure_us", "band_exposure_us", "auto_exposure", "max_auto_exposure_us"}
 
@@ -20,8 +20,8 @@ def change(
     daemon: DaemonState, request: requests.Set, done: Callable[[str], None] | None
 ) -> dict[str, Any]:
     """Order it, and say what it changes. `done` is as in `SourcePipeline.changing`."""
-    if request.source and request.source not in daemon.pipelines:
-        raise InputError(f"unknown source; {suggest(request.source, [*daemon.pipelines])}")
+    if request.source:
+        check_choice("source", request.source, [*daemon.pipelines])
     cameras = [
         name
         for name, each in daemon.supervisors.items()
@@ -83,8 +83,7 @@ def _find_stage(
         raise InputError("there is no such stage; `prismd ctl status` lists them")
     known = [*dict.fromkeys(key for *_, settings in stages for key in settings)]
     for key in keys:
-        if key not in known:
-            raise InputError(f"unknown key {key!r}; {suggest(key, known)}")
+        check_choice("key", key, known)
     fitting = [each for each in stages if all(key in each[2] for key in keys)]
     if len(fitting) != 1:
         choices = (

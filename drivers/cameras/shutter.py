@@ -65,6 +65,16 @@ class Shutter:
                 raise self._stray()
         self._cleared = self._latch()
 
+    def snap(self) -> Picture:
+        """Trigger the camera by software, and again if the frame is lost."""
+        while True:
+            exposure_us = self._stream.expose()
+            self.clear()
+            sent = time.monotonic()
+            self._stream.trigger()
+            if picture := self.collect(exposure_us, Window(sent, time.monotonic())):
+                return picture
+
     def deliver(self, outbox: Outbox, optics: Optics, window: Window, time_ns: int) -> Frame | Gap:
         """What `collect` gives, as a message."""
         if picture := self.collect(optics.exposure_us, window):

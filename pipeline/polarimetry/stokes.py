@@ -16,7 +16,7 @@ from prismd.pipeline.polarimetry.colour import Bayer
 from prismd.pipeline.polarimetry.per_pixel import load_correction
 from prismd.pipeline.polarimetry.pixels import PLANES
 from prismd.pipeline.polarimetry.polarimeter import UNSCALED, Method, Polarimeter, as_raw, numbers
-from prismd.settings import suggest
+from prismd.settings import check_choice, suggest
 
 NAMES = (*PLANES, "s3")
 
@@ -120,10 +120,10 @@ def stokes(
     if correction and mosaic:
         usual, bayer = correction.mosaic_deg, bayer or cast(Bayer | None, correction.bayer)
     angles = numbers("angles", usual if angles_deg is None else angles_deg)
-    _check_choice("method", method, get_args(Method))
-    _check_choice("flip", flip, ("", "x", "y", "xy"))
+    check_choice("method", method, get_args(Method))
+    check_choice("flip", flip, ("", "x", "y", "xy"))
     if bayer is not None:
-        _check_choice("bayer", bayer, get_args(Bayer))
+        check_choice("bayer", bayer, get_args(Bayer))
     if len(offset) != 2 or not all(isinstance(each, int | np.integer) for each in offset):
         raise InputError(f"the offset is two whole numbers, (x, y), not {offset}")
     if angles.size != (4 if mosaic else len(raw)):
@@ -136,7 +136,7 @@ def stokes(
     lazy = planes is None and (out is None or out._more is not None)
     planes = [planes] if isinstance(planes, str) else planes
     for name in planes or ():
-        _check_choice("plane", name, NAMES)
+        check_choice("plane", name, NAMES)
     degrees = tuple(angles.ravel().tolist())
     retarders = () if retardance_waves is None else active(retardance_waves, retarder_deg, len(raw))
     if retarders and mosaic:
@@ -168,11 +168,6 @@ def stokes(
         return result
     out.__dict__ = result.__dict__
     return out
-
-
-def _check_choice(what: str, given: str, choices: Sequence[str]) -> None:
-    if given not in choices:
-        raise InputError(f"unknown {what} {given!r}; {suggest(str(given), [*choices])}")
 
 
 def _scale(images: Sequence[Array]) -> FullScale:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from prismd.errors import InputError
 from prismd.messages import Sensor
-from prismd.settings import ConfigFile, Settings, installed, suggest
+from prismd.settings import ConfigFile, Settings, check_choice, installed
 
 LOWEST_ADAPTED_SIGMAS = 3.8
 CLASSICAL = ("cem", "mf", "ace", "sam", "rx")
@@ -39,8 +39,7 @@ def method_names() -> list[str]:
 
 @cache
 def find_method(name: str) -> SpectralMethod:
-    if name not in (known := method_names()):
-        raise InputError(f"unknown method {name!r}; {suggest(name, known)}")
+    check_choice("method", name, method_names())
     if not isinstance(found := installed("prismd.methods")[name].load(), SpectralMethod):
         raise InputError(f"the method {name!r} must be decorated with `spectral_method`")
     return found

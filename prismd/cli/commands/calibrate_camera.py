@@ -91,7 +91,7 @@ def _taken(config: Path, source: str | None, steps: int, frames: int) -> Iterato
     from msgspec.structs import replace
 
     from prismd.daemon.config import load_rig
-    from prismd.drivers.cameras.shutter import Shutter, Window
+    from prismd.drivers.cameras.shutter import Shutter
     from prismd.drivers.device import LOOK_S, sleep_until
     from prismd.drivers.free_running import FreeRunning
     from prismd.drivers.plan import Plan
@@ -121,14 +121,7 @@ def _taken(config: Path, source: str | None, steps: int, frames: int) -> Iterato
             state = element.move(replace(first, analyser_deg=angle, retardance_waves=0))
             angle = state.get("analyser_deg", angle)
             sleep_until(element.settled)
-        images: list[Array] = []
-        while len(images) < frames:
-            shutter.clear()
-            sent = time.monotonic()
-            stream.trigger()
-            if picture := shutter.collect(stream.expose(), Window(sent, time.monotonic())):
-                images.append(picture.data)
-        return name or f"{angle:g}°", images, stream.sensor
+        return name or f"{angle:g}°", [shutter.snap().data for _ in range(frames)], stream.sensor
 
     with ExitStack() as stack:
         elements = [stack.enter_context(optic.open()) for optic in optics]

@@ -18,7 +18,7 @@ from prismd.pipeline.dual_band.classifier import CLUTTER, BinCard, ClassifierCar
 from prismd.pipeline.dual_band.features import FEATURES
 from prismd.pipeline.dual_band.fusion import best_preset
 from prismd.progress import progress
-from prismd.settings import suggest
+from prismd.settings import check_choice
 from prismd.training.dual_band.conditions import known_spots, needs_of
 from prismd.training.dual_band.examples import labelled_images, read_examples, samples_of
 from prismd.training.dual_band.graph import save_classifier
@@ -50,8 +50,7 @@ def train(
 ) -> str:
     """Write the classifier to `out`, and return its report. `minutes` is for all the searches."""
     for family in families:
-        if family not in FAMILIES:
-            raise InputError(f"unknown family {family!r}; {suggest(family, [*FAMILIES])}")
+        check_choice("family", family, [*FAMILIES])
     card = ClassifierCard(
         labels=(*dataset.names, *([] if CLUTTER in dataset.names else [CLUTTER])),
         cat_eye=cat_eye_classes(dataset),

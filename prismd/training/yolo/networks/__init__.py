@@ -11,7 +11,7 @@ import msgspec
 from torch import nn
 
 from prismd.errors import InputError
-from prismd.settings import suggest
+from prismd.settings import check_choice, suggest
 
 
 class Design(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,8 +31,7 @@ class Design(msgspec.Struct, frozen=True, kw_only=True):
 
 def build_body(design: Design) -> nn.Module:
     known = [each.name.replace("_", "-") for each in pkgutil.iter_modules(__path__)]
-    if (name := design.architecture) not in known:
-        raise InputError(f"unknown architecture {name!r}; {suggest(name, known)}")
+    check_choice("architecture", name := design.architecture, known)
     module = import_module(f"{__name__}.{name.replace('-', '_')}")
     for part in design.without:
         if part not in module.PARTS:
