@@ -107,7 +107,7 @@ def video(folder):
     photo = cv2.resize(cv2.imread(str(ultralytics.utils.ASSETS / "zidane.jpg")), (2400, 1350))
     with av.open(path := folder / "pan.mp4", "w") as file:
         stream = file.add_stream("libx264", 30, options={"preset": "veryfast"})
-        stream.width, stream.height = 1920, 1080
+        stream.codec_context.width, stream.codec_context.height = 1920, 1080
         for n in range(FRAMES):
             view = photo[n : n + 1080, 2 * n : 2 * n + 1920].copy()
             file.mux(stream.encode(av.VideoFrame.from_ndarray(view, "bgr24")))

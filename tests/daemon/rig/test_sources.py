@@ -36,10 +36,12 @@ def cells(seq):
     return [(seq, "channel0", [8 * seq, 8, 8 * seq + 8, 16]), (seq, "channel2", [16, 48, 24, 56])]
 
 
-def film(path, pictures, codec="libx264", form="yuv420p", rotation=0, **options):
-    with av.open(path, "w", options=options) as file:
+def film(path, pictures, codec="libx264", form="yuv420p", rotation=0):
+    index_first = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
+    with av.open(path, "w", options=index_first) as file:
         stream = file.add_stream(codec, 25)
-        (stream.height, stream.width), stream.pix_fmt = pictures[0].shape[:2], form
+        coder = stream.codec_context
+        (coder.height, coder.width), coder.pix_fmt = pictures[0].shape[:2], form
         if rotation:
             stream.set_display_rotation(rotation)
         for each in pictures:
@@ -138,7 +140,7 @@ def test_damage_is_a_gap_and_nothing_else_is(tmp_path, name, harm):
     if (path := tmp_path / name).suffix == ".tif":
         stack_of(path, pictures, compression="zlib")
     else:
-        film(path, pictures, movflags="faststart")
+        film(path, pictures)
     data = path.read_bytes()
     half = len(data) // 2
     harmed = {
