@@ -136,7 +136,7 @@ def whole():
         ((81, 201, 978, "int16", "BIL", 3), {"cem": 2}),
         (
             (500, 1060, 272, "float32", "BIP", 1),
-            {"sam": 2, "mf": 3.5, "ace": 6, "match": 3, "contrast": 3},
+            {"sam": 2, "mf": 3.5, "ace": 6, "match": 3, "rx": 2, "contrast": 3},
         ),
     ]:
         cube, targets, words = scene(*shape)

@@ -51,7 +51,10 @@ def run_demo(config: Path, duration_s: float, out: Path) -> None:
         print(f"{sum(found)} of the {len(truth)} planted targets were found.", end="")
     if best:
         save(out, np.hstack([_drawn(panel, *best) for panel in best[0].panels]))
-    print(f"\nOpen {out} to see them." if best else "\nNo frame came, so there is no picture.")
+        print(f"\nOpen {out} to see them.")
+    else:
+        advice = " Run it again, and `prismd ctl arm --for 60` in another terminal."
+        print("\nNo frame came, so there is no picture." + advice * bool(daemon.state.emitters))
 
 
 def _described(found: Detection) -> str:
