@@ -14,7 +14,7 @@ from prismd.messages import Frame, Gap, Message, PlannedSensor, Sensor
 from prismd.pipeline.file_chain import FileChain
 from prismd.pipeline.file_frames import camera_for, file_frames
 from prismd.pipeline.stage import StageSettings
-from prismd.settings import ConfigPath, suggest
+from prismd.settings import ConfigPath, check_choice
 from prismd.sim.envi_replay import Speed
 
 
@@ -37,8 +37,8 @@ class FileReplay(Driver):
     @field_validator("camera")
     @classmethod
     def _is_a_sensor(cls, camera: dict[str, Any] | None) -> dict[str, Any] | None:
-        for key in (camera or {}).keys() - (known := PlannedSensor.__struct_fields__):
-            raise ValueError(f"unknown key {key!r}; {suggest(key, [*known])}")
+        for key in camera or ():
+            check_choice("key", key, PlannedSensor.__struct_fields__)
         if camera and msgspec.convert({"layout": "image"} | camera, PlannedSensor).layout == "line":
             raise ValueError("lines are played from a cube, by the envi-replay driver")
         return camera
